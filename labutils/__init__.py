@@ -1,0 +1,36 @@
+"""Plumbing for the course. Names load on first use, so importing this does not start TensorFlow."""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "start_lesson": "course.lesson",
+    "check": "course.checking",
+    "hint": "course.checking",
+    "todo": "course.exercise",
+    "progress": "course.progress",
+    "course_images": "images.course_sets",
+    "open_images": "images.opening",
+    "fetch_data": "images.fetching",
+    "machine_report": "measure.machine",
+    "race": "measure.racing",
+    "timed_fit": "measure.training",
+    "profile_pipeline": "measure.profiling",
+    "diagnose": "doctor.diagnosis",
+    "fast_dataset": "recipe.pipeline",
+}
+_MODULES = ("models", "plots")
+
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""Exercises, notebook editions, the workspace and grading."""

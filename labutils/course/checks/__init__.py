@@ -1,0 +1,1 @@
+"""Checks and hints: `lessonNN.py` holds the exercises of lesson NN."""

@@ -1,0 +1,1 @@
+"""Probes that observe a pipeline, and rules that turn observations into findings."""

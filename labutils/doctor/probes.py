@@ -1,0 +1,61 @@
+"""Watch what a loader yields. Exercise checks and `diagnose` both judge from these probes."""
+
+import hashlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import keras
+import numpy as np
+
+from labutils.measure.loaders import one_epoch
+
+Batches = Sequence[Sequence[Hashable]]  # one epoch, as the identity of each image in each batch
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """Elements as NumPy arrays; `complete` is False when the loader had more to give."""
+
+    elements: list[Any]
+    complete: bool
+
+
+def read_epoch(loader: Any, limit: int) -> Epoch:
+    """At most `limit` elements of one pass, so an endless loader cannot hang the caller."""
+    elements = [to_numpy(element) for element in islice(one_epoch(loader), limit + 1)]
+    return Epoch(elements[:limit], complete=len(elements) <= limit)
+
+
+def to_numpy(element: Any) -> Any:
+    """The same nest of tuples and dicts, with arrays for tensors."""
+    return keras.tree.map_structure(np.asarray, element)
+
+
+def fingerprint(image: np.ndarray) -> bytes:
+    """Equal for two images exactly when their pixels are."""
+    return hashlib.blake2b(np.ascontiguousarray(image).tobytes(), digest_size=12).digest()
+
+
+def same_order(first: Batches, second: Batches) -> bool:
+    """Did two epochs give the same images in the same order?"""
+    return [list(batch) for batch in first] == [list(batch) for batch in second]
+
+
+def repeated_batch_share(first: Batches, second: Batches) -> float:
+    """The share of the second epoch's batches whose members also sat together in the first."""
+    seen = {frozenset(batch) for batch in first}
+    return sum(frozenset(batch) in seen for batch in second) / max(len(second), 1)
+
+
+def class_mixing(label_batches: Batches) -> float:
+    """How mixed in class batches are: about 1 for a full shuffle, 0 for one class a batch."""
+
+    def chance_two_differ(labels: Sequence[Hashable]) -> float:
+        counts = np.unique(np.asarray(labels), return_counts=True)[1]
+        return 1 - float((counts * (counts - 1)).sum()) / (len(labels) * (len(labels) - 1))
+
+    batches = [batch for batch in label_batches if len(batch) > 1]
+    overall = chance_two_differ([label for batch in batches for label in batch]) if batches else 0
+    return float(np.mean([chance_two_differ(b) for b in batches]) / overall) if overall else 1.0

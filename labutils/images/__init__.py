@@ -1,0 +1,1 @@
+"""Which files, which labels: scanning, Kaggle downloads and stand-ins."""

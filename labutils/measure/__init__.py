@@ -1,0 +1,1 @@
+"""Races, timed training, profiler traces and the machine report. Returns data, never draws."""

@@ -1,0 +1,1 @@
+"""The finished pipeline that level 3 arrives at."""

@@ -1,0 +1,33 @@
+"""Show a result at once: as HTML in a notebook, as text elsewhere."""
+
+import sys
+from typing import Any
+
+
+class Shown:
+    """A result that a function both shows and returns, yet appears only once in a cell."""
+
+    _shown_in_cell: int | None = None
+
+    def to_html(self) -> str:
+        raise NotImplementedError
+
+    def show(self) -> None:
+        shell = _notebook_shell()
+        if shell is None:
+            print(self)
+            return
+        from IPython.display import display
+
+        self._shown_in_cell = shell.execution_count
+        display({"text/plain": repr(self), "text/html": self.to_html()}, raw=True)
+
+    def _ipython_display_(self) -> None:
+        shell = _notebook_shell()
+        if shell is None or shell.execution_count != self._shown_in_cell:
+            self.show()
+
+
+def _notebook_shell() -> Any:
+    ipython = sys.modules.get("IPython")
+    return ipython.get_ipython() if ipython else None
