@@ -1,0 +1,26 @@
+"""Every test runs offline at the smoke scale, away from the learner's data and progress."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.update(NO_GCE_CHECK="true", HF_HUB_OFFLINE="1", LABUTILS_SCALE="smoke", MPLBACKEND="Agg")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch_data_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LABUTILS_DATA", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("LABUTILS_PROGRESS", str(tmp_path_factory.mktemp("progress") / "p.json"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Real photos and format samples, kept beside the checkout and never in it."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real sample files are not beside this checkout")
+    return folder
