@@ -1,0 +1,104 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from labutils.course import progress as module
+from labutils.course.checking import CORRECT, NOT_ATTEMPTED, NOT_YET, Result
+from labutils.course.exercise import Exercise
+from labutils.course.progress import progress, progress_file, record
+
+
+@pytest.fixture(autouse=True)
+def file(tmp_path, monkeypatch):
+    course = {
+        lesson: [Exercise(f"{lesson}.{n}", "answer", f"<Task {n}>", (), str) for n in (1, 2)]
+        for lesson in ("01", "04")
+    }
+    monkeypatch.setattr(module, "lesson_numbers", lambda: list(course))
+    monkeypatch.setattr(module, "exercises_of", lambda lesson: course.get(lesson, []))
+    monkeypatch.setattr(module, "import_tensorflow", lambda: None)
+    monkeypatch.setenv("LABUTILS_PROGRESS", str(tmp_path / "mine" / "progress.json"))
+    (tmp_path / "mine").mkdir()
+    return tmp_path / "mine" / "progress.json"
+
+
+def test_a_lesson_shows_its_score_and_what_is_left(capsys):
+    record(Result("04.1", CORRECT, ""))
+    record(Result("04.2", NOT_YET, ""))
+    page = progress("04").to_html()
+    assert capsys.readouterr().out.splitlines() == [
+        "Lesson 04: 1 of 2 exercises correct.",
+        "  04.1  <Task 1>: correct",
+        "  04.2  <Task 2>: not yet",
+    ]
+    assert "&lt;Task 2&gt;: not yet" in page
+    assert progress(4).statuses == progress("04").statuses
+    assert repr(progress("00")) == "Lesson 00 has no exercises."
+
+
+def test_the_course_lists_every_lesson():
+    for exercise in ("01.1", "01.2", "04.2", "99.1"):
+        record(Result(exercise, CORRECT, ""))
+    assert repr(progress()).splitlines() == [
+        "The course: 3 of 4 exercises correct.",
+        "  Lesson 01  2 of 2   done",
+        "  Lesson 04  1 of 2   left: 04.1",
+    ]
+
+
+def test_a_correct_answer_is_never_taken_away():
+    for status in (NOT_YET, CORRECT, NOT_ATTEMPTED, NOT_YET):
+        record(Result("04.1", status, ""))
+    assert progress("04").statuses["04.1"] == CORRECT
+
+
+@pytest.mark.parametrize(
+    "damage", [b"{", b"\xff\xfe\x00", b"[]", b'{"format": 1, "exercises": {"04.1": []}}']
+)
+def test_a_damaged_file_is_kept_aside(file, damage):
+    file.write_bytes(damage)
+    assert "damaged" in progress().warning
+    record(Result("04.1", CORRECT, ""))
+    assert [kept.read_bytes() for kept in file.parent.glob("*.damaged-*")] == [damage]
+    assert json.loads(file.read_text()) == {"format": 1, "exercises": {"04.1": CORRECT}}
+
+
+def test_a_newer_format_is_left_alone(file):
+    file.write_text('{"format": 2}')
+    record(Result("04.1", CORRECT, ""))
+    assert file.read_text() == '{"format": 2}'
+    assert "newer" in progress().warning
+
+
+def test_verdicts_wait_in_memory_while_the_disk_refuses_them(file):
+    obstacle = file.with_name("progress.json.new")
+    obstacle.mkdir()
+    record(Result("04.1", CORRECT, ""))
+    shown = progress("04")
+    assert shown.statuses["04.1"] == CORRECT
+    assert "cannot be written" in shown.warning
+    assert str(file.parent) not in repr(shown) + shown.to_html()
+    obstacle.rmdir()
+    record(Result("04.2", CORRECT, ""))
+    assert len(json.loads(file.read_text())["exercises"]) == 2
+
+
+def test_two_processes_lose_nothing(file):
+    script = (
+        "import sys; from labutils.course.progress import record, Result\n"
+        "for n in range(15): record(Result(f'{sys.argv[1]}.{n}', 'correct', ''))"
+    )
+    kernels = [subprocess.Popen([sys.executable, "-c", script, name]) for name in ("01", "04")]
+    assert [kernel.wait() for kernel in kernels] == [0, 0]
+    assert len(json.loads(file.read_text())["exercises"]) == 30
+    assert progress("01").statuses == {"01.1": CORRECT, "01.2": CORRECT}
+
+
+def test_the_file_depends_on_neither_the_folder_nor_the_data(tmp_path, monkeypatch):
+    monkeypatch.delenv("LABUTILS_PROGRESS")
+    before = progress_file()
+    monkeypatch.setenv("LABUTILS_DATA", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    assert progress_file() == before
