@@ -1,0 +1,89 @@
+"""Draw one wrinkled, glossy date on light grey."""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from labutils.images.textures import smooth_noise
+
+
+class Variety(NamedTuple):
+    skin: tuple[int, int, int]
+    patches: tuple[int, int, int]
+    length: float  # half the fruit's length and width, as shares of the photo's height
+    width: float
+    taper: float
+    wrinkles: float
+    gloss: float
+
+
+VARIETIES = {
+    "Ajwa": Variety((36, 32, 36), (52, 40, 44), 0.26, 0.20, 0.05, 1.2, 0.5),
+    "Galaxy": Variety((128, 54, 28), (162, 92, 38), 0.27, 0.22, 0.20, 0.7, 0.3),
+    "Medjool": Variety((104, 42, 34), (142, 72, 38), 0.40, 0.24, 0.10, 1.2, 0.9),
+    "Meneifi": Variety((122, 44, 42), (150, 66, 38), 0.32, 0.19, 0.04, 0.8, 0.5),
+    "Nabtat Ali": Variety((184, 112, 44), (128, 66, 32), 0.38, 0.24, 0.12, 0.25, 0.3),
+    "Rutab": Variety((164, 104, 14), (138, 70, 14), 0.33, 0.20, 0.02, 0.15, 1.0),
+    "Shaishe": Variety((118, 78, 58), (156, 122, 72), 0.35, 0.23, 0.02, 0.9, 0.3),
+    "Sokari": Variety((186, 138, 62), (146, 96, 42), 0.30, 0.23, 0.20, 0.5, 0.15),
+    "Sugaey": Variety((160, 68, 28), (192, 118, 52), 0.40, 0.20, 0.06, 0.8, 0.5),
+}
+
+
+def draw_date(rng: np.random.Generator, class_name: str, size: tuple[int, int]) -> Image.Image:
+    variety = VARIETIES[class_name]
+    height = min(size[1], 576)  # shading is worked out small, then enlarged
+    grey = rng.uniform(216, 234) - (16 if class_name == "Rutab" else 0)
+    across, down = np.meshgrid(np.linspace(-1, 1, 24), np.linspace(-1, 1, 16))
+    light = grey - 7 * (across**2 + down**2) + rng.normal(0, 3) * across
+    backdrop = (light[..., None] + rng.normal(0, 0.8, 3)).clip(0, 255).astype(np.uint8)
+    scene = Image.fromarray(backdrop).resize((height * 3 // 2, height), Image.Resampling.BILINEAR)
+
+    fruit, shadow = _fruit(rng, variety, (height * 3 // 4, height))
+    corner = (round((scene.width - fruit.width) / 2 + rng.normal(0, 0.03) * height), 0)
+    scene.paste((70, 62, 62), (corner[0], height // 40), shadow)
+    scene.paste(fruit, corner, fruit)
+    return scene.resize(size, Image.Resampling.BILINEAR)
+
+
+def _fruit(
+    rng: np.random.Generator, variety: Variety, size: tuple[int, int]
+) -> tuple[Image.Image, Image.Image]:
+    """The fruit with a transparent surround, and the mask of its shadow."""
+
+    def noise(across: int, down: int) -> np.ndarray:
+        return smooth_noise(rng, size, (across, down))
+
+    x = np.linspace(-0.375, 0.375, size[0], dtype=np.float32)[None, :]
+    y = np.linspace(-0.5, 0.5, size[1], dtype=np.float32)[:, None] + rng.normal(0, 0.012)
+    tilt, grown = rng.normal(0, 0.06), rng.uniform(0.92, 1.07)
+    along = (y - tilt * x) / (variety.length * grown)
+    width = variety.width * grown * rng.uniform(0.93, 1.07)
+    sideways = (x + tilt * y) / (width * (1 - variety.taper * along.clip(-1, 1)))
+    squareness = rng.uniform(2.2, 2.8)
+    radius = (abs(sideways) ** squareness + abs(along) ** squareness) ** (1 / squareness)
+
+    # The zero lines of smooth noise wander like creases in drying skin.
+    folds = np.sqrt(noise(9, 6) ** 2 + 0.03)
+    creases = np.sqrt((noise(24, 13) + 0.25 * noise(36, 44)) ** 2 + 0.03).clip(max=0.9)
+    dryness = variety.wrinkles * (0.8 + 0.4 * noise(4, 5)).clip(0.1)
+    radius = radius + 0.022 * noise(7, 8) - 0.02 * (folds + dryness * creases - 1)
+    dome = np.sqrt((1 - radius**2).clip(0.002))
+    relief = width * dome + 0.008 * folds + dryness * (0.005 * creases + 0.0004 * noise(90, 80))
+
+    slope_y, slope_x = np.gradient(relief, 1 / size[1])
+    length = np.sqrt(slope_x**2 + slope_y**2 + 1)
+    facing = ((0.25 * slope_x + 0.45 * slope_y + 0.86) / length).clip(0)
+    glint = ((0.13 * slope_x + 0.26 * slope_y + 0.957) / length).clip(0.5)
+    shade = (0.42 + 0.66 * facing) * (1 - 0.25 * dryness * (0.9 - creases))
+    shine = variety.gloss * (120 * glint**140 + 22 * glint**14)
+
+    mix = (0.35 + 0.28 * noise(6, 6) + 0.08 * noise(30, 20) - 0.25 * along).clip(0, 1)[..., None]
+    tint = rng.uniform(0.9, 1.1) * rng.normal(1, 0.025, 3)
+    skin, patches = (np.float32(tint * colour) for colour in (variety.skin, variety.patches))
+    colour = (skin + mix * (patches - skin)) * shade[..., None] + shine[..., None]
+    opacity = (1 - radius) * width * size[1] * 170
+    fruit = np.dstack([colour, opacity]).clip(0, 255).astype(np.uint8)
+    shadow = 120 * ((1.22 - radius) / 0.36).clip(0, 1) ** 2
+    return Image.fromarray(fruit), Image.fromarray(shadow.astype(np.uint8))

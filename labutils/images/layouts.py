@@ -1,0 +1,65 @@
+"""Read and write the two layouts: a folder per class, and Cassava's folder with a table."""
+
+import csv
+import json
+from pathlib import Path
+
+from labutils.images.catalogue import KnownSet
+from labutils.images.image_set import ImageSet
+
+TABLE, LABEL_MAP, PHOTOS = "train.csv", "label_num_to_disease_map.json", "train_images"
+
+
+def is_clutter(path: Path) -> bool:
+    return path.name.startswith(".") or path.name == "__MACOSX"
+
+
+def subfolders(folder: Path) -> list[Path]:
+    found = (path for path in folder.iterdir() if path.is_dir() and not is_clutter(path))
+    return sorted(found, key=lambda path: path.name)  # by code point, as Keras does
+
+
+def read_layout(known: KnownSet, root: Path) -> ImageSet:
+    """List the photos without opening them. A table's rows may name files that are missing."""
+    return _read_folders(root) if known.layout == "folders" else _read_table(root)
+
+
+def write_table(root: Path, rows: list[tuple[str, int]], class_names: list[str]) -> None:
+    with open(root / TABLE, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n").writerows([("image_id", "label"), *sorted(rows)])
+    (root / LABEL_MAP).write_text(json.dumps(dict(enumerate(class_names))), encoding="utf-8")
+
+
+def _read_folders(root: Path) -> ImageSet:
+    paths: list[str] = []
+    labels: list[int] = []
+    class_names: list[str] = []
+    for folder in subfolders(root):
+        photos = sorted(
+            str(path)
+            for path in folder.iterdir()
+            if path.suffix.lower() in (".jpg", ".jpeg") and not is_clutter(path)
+        )
+        if photos:
+            paths += photos
+            labels += [len(class_names)] * len(photos)
+            class_names.append(folder.name)
+    return ImageSet(root, paths, labels, class_names)
+
+
+def _read_table(root: Path) -> ImageSet:
+    try:
+        names = json.loads((root / LABEL_MAP).read_text(encoding="utf-8-sig"))
+        class_names = [names[str(label)] for label in range(len(names))]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{LABEL_MAP} is missing or is not Kaggle's map of labels") from error
+    try:
+        with open(root / TABLE, newline="", encoding="utf-8-sig") as file:
+            rows = list(csv.DictReader(file))
+        paths = [str(root / PHOTOS / Path(row["image_id"]).name) for row in rows]
+        labels = [int(row["label"]) for row in rows]
+    except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
+        raise ValueError(f"{TABLE} is not a whole table of image_id and label") from error
+    if unknown := set(labels) - set(range(len(class_names))):
+        raise ValueError(f"{TABLE} has the label {min(unknown)}, which {LABEL_MAP} lacks")
+    return ImageSet(root, paths, labels, class_names)

@@ -1,0 +1,70 @@
+"""Folders that the course makes for itself: whole or absent, and made by one process at a time."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock
+
+from labutils.images.progress_line import ProgressLine
+from labutils.settings import data_dir
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+def prepared_folder(name: str, key: str, fill: Callable[[Path], None]) -> Path:
+    """The folder that `fill` writes, made on first use. `key` must change when its content would."""
+    home = data_dir() / "prepared" / f"{name}-{key}-v{FORMAT}"
+    root, manifest = home / name, home / "manifest.json"
+    if _is_whole(root, manifest):
+        return root
+    home.mkdir(parents=True, exist_ok=True)
+    with FileLock(home / "lock"):  # the system releases it if its holder is killed
+        if not _is_whole(root, manifest):
+            _make(root, manifest, fill)
+    return root
+
+
+def in_threads(work: Callable[[T], None], jobs: Iterable[T], title: str) -> None:
+    """Do every job, with a progress bar. Pillow and NumPy release the GIL, so threads help."""
+    jobs = list(jobs)
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+    try:
+        with ProgressLine(title, len(jobs)) as line:
+            for _ in pool.map(work, jobs):
+                line.advance()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _make(root: Path, manifest: Path, fill: Callable[[Path], None]) -> None:
+    manifest.unlink(missing_ok=True)
+    partial = root.with_name("partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    try:
+        fill(partial)
+        files = [path.relative_to(partial) for path in partial.rglob("*") if path.is_file()]
+        sizes = {file.as_posix(): (partial / file).stat().st_size for file in files}
+        if root.exists():  # a repair: put our files back, and leave anything else that is there
+            for file in files:
+                (root / file).parent.mkdir(parents=True, exist_ok=True)
+                (partial / file).replace(root / file)
+        else:
+            partial.rename(root)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    manifest.write_text(json.dumps({"format": FORMAT, "sizes": sizes}), encoding="utf-8")
+
+
+def _is_whole(root: Path, manifest: Path) -> bool:
+    try:
+        sizes = json.loads(manifest.read_text(encoding="utf-8"))["sizes"]
+        return all((root / file).stat().st_size == size for file, size in sizes.items())
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
