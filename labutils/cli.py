@@ -1,0 +1,164 @@
+"""The `labutils` command. Each command imports what it needs late, so `--help` answers at once."""
+
+import argparse
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if "run" not in options:
+        parser.print_help()
+        return 0
+    try:
+        return options.run(options) or 0
+    except (ValueError, OSError) as error:
+        return _fail(error)
+    except KeyboardInterrupt:
+        print("\nInterrupted.", file=sys.stderr)
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="labutils", description="A course on fast input pipelines for TensorFlow."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(name: str, summary: str, more: str = "") -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"To {summary}. {more}")
+
+    start = command(
+        "start",
+        "copy the lessons to a working folder and open JupyterLab",
+        "A notebook that you have changed is never overwritten.",
+    )
+    start.add_argument(
+        "folder",
+        nargs="?",
+        type=_path,
+        metavar="FOLDER",
+        help="default: workspace in a checkout, otherwise tf-input-pipeline-course in your home",
+    )
+    start.add_argument("--no-launch", action="store_true", help="only copy the lessons")
+    start.set_defaults(run=_start)
+
+    data = command("data", "download the real datasets, or see which are present")
+    data.set_defaults(run=_data_status)
+    actions = data.add_subparsers(title="actions", metavar="ACTION")
+    actions.add_parser("status", help="show what is on disk, and where")
+    fetch = actions.add_parser("fetch", help="download a dataset from Kaggle")
+    fetch.add_argument("name", metavar="NAME", help="date_fruit or cassava")
+    fetch.add_argument(
+        "--from", dest="source", type=_path, metavar="PATH", help="use a zip or folder you have"
+    )
+    fetch.set_defaults(run=_data_fetch)
+
+    progress = command("progress", "show which exercises you have solved")
+    progress.add_argument("lesson", nargs="?", metavar="NN", help="one lesson, such as 04")
+    progress.set_defaults(run=_progress)
+
+    grade = command(
+        "grade",
+        "grade a class's notebooks",
+        "This runs the students' code with your permissions: it is no sandbox.",
+    )
+    grade.add_argument(
+        "submissions", type=_path, metavar="SUBMISSIONS", help="a folder per student, or flat files"
+    )
+    grade.add_argument("--out", type=_path, default="grades.csv", help="default: grades.csv")
+    grade.add_argument("--jobs", type=_count, metavar="N", help="notebooks to run at once")
+    grade.add_argument("--time-limit", type=_seconds, metavar="SECONDS", help="for each notebook")
+    grade.set_defaults(run=_grade)
+
+    build = command("build", "generate the notebooks from their sources (for authors)")
+    build.add_argument("lessons", nargs="*", metavar="NN", help="default: every lesson")
+    build.add_argument("--check", action="store_true", help="fail if a generated file is stale")
+    build.add_argument(
+        "--execute", action="store_true", help="run the solutions at quick, and keep their outputs"
+    )
+    build.add_argument(
+        "--preview", type=_path, metavar="FOLDER", help="run them, saving text and figures there"
+    )
+    build.add_argument(
+        "--repository", metavar="OWNER/NAME", help="record the GitHub address; write Colab badges"
+    )
+    build.set_defaults(run=_build)
+    return parser
+
+
+def _start(options: argparse.Namespace) -> int:
+    from labutils.course.workspace import start
+
+    return start(options.folder, launch=not options.no_launch)
+
+
+def _data_status(options: argparse.Namespace) -> None:
+    from labutils.images.fetching import data_status
+
+    print(data_status())
+
+
+def _data_fetch(options: argparse.Namespace) -> int:
+    from labutils.images.fetching import FetchError, fetch_data
+
+    try:
+        fetch_data(options.name, options.source)
+    except FetchError as error:
+        return _fail(error)
+    return 0
+
+
+def _progress(options: argparse.Namespace) -> None:
+    from labutils.course.progress import progress
+
+    progress(options.lesson)
+
+
+def _grade(options: argparse.Namespace) -> None:
+    from labutils.course.grading import grade_submissions
+
+    grade_submissions(options.submissions, options.out, options.jobs, options.time_limit)
+
+
+def _build(options: argparse.Namespace) -> int:
+    from labutils.course.building import build, stale_files
+
+    if not options.check:
+        chosen = {name: getattr(options, name) for name in ("execute", "preview", "repository")}
+        return 0 if build(options.lessons, **chosen) else 1
+    if options.execute or options.preview or options.repository:
+        raise ValueError("--check changes nothing, so it goes with no other option.")
+    if stale := stale_files(options.lessons):
+        listed = "".join(f"\n  {path}" for path in stale)
+        raise ValueError(f"Stale files. Run `labutils build`; delete any without a source.{listed}")
+    print("The generated files are up to date.")
+    return 0
+
+
+def _fail(error: Exception) -> int:
+    print(f"labutils: {error}", file=sys.stderr)
+    return 1
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")

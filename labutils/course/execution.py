@@ -1,0 +1,123 @@
+"""Run a lesson in a fresh kernel and a scratch folder."""
+
+import contextlib
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import psutil
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, DeadKernelError
+from nbformat import NotebookNode, v4
+
+# What a committed solution is always run with.
+COMMITTED = {"LABUTILS_SCALE": "quick", "LABUTILS_STAND_INS": "1", "LABUTILS_ALLOW_SERVICE": "1"}
+
+_LIST_GPUS = """\
+import json, sys
+tf = sys.modules.get("tensorflow")
+gpus = tf.config.list_physical_devices("GPU") if tf else []
+print(json.dumps([tf.config.experimental.get_device_details(g).get("device_name") for g in gpus]))
+"""
+
+
+@dataclass
+class Execution:
+    """What one run cost. The outputs are in the notebook itself."""
+
+    seconds: dict[str, float] = field(default_factory=dict)  # by cell id
+    peak_bytes: int = 0
+    gpus: list[str] = field(default_factory=list)
+    error: str | None = None
+
+
+def execute(notebook: NotebookNode, settings: dict[str, str]) -> Execution:
+    """Fill in the outputs, up to the first cell that fails. `settings` join the environment."""
+    run = Execution()
+    # No kernel folders are searched, which leaves the kernel of this very Python.
+    kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    client = NotebookClient(notebook, km=kernel, record_timing=False, startup_timeout=180)
+    metadata = dict(notebook.metadata)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        env = {**os.environ, **settings, "LABUTILS_PROGRESS": str(Path(scratch, "progress.json"))}
+        env.pop("MPLBACKEND", None)  # the kernel then draws inline
+        _draw_stand_ins(notebook, env)
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with client.setup_kernel(cwd=scratch, env=env, cleanup_kc=True, **quiet), _watching(run):
+            _run_cells(client, run)
+    notebook.metadata = NotebookNode(metadata)
+    return run
+
+
+def stamp(run: Execution) -> dict[str, Any]:
+    """The hardware, versions and data behind a committed solution."""
+    packages = ("tensorflow", "keras", "numpy", "pandas", "matplotlib", "pillow")
+    return {
+        "scale": COMMITTED["LABUTILS_SCALE"],
+        "data": "stand-ins",
+        "hardware": {
+            "system": f"{platform.system()} {platform.machine()}",
+            "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
+            "gpus": run.gpus,
+        },
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in packages},
+        "seconds": round(sum(run.seconds.values())),
+        "peak_memory_mb": round(run.peak_bytes / 1e6),
+    }
+
+
+def _run_cells(client: NotebookClient, run: Execution) -> None:
+    cells = client.nb.cells
+    for index, cell in enumerate(cells):
+        started = time.perf_counter()
+        try:
+            client.execute_cell(cell, index, execution_count=client.code_cells_executed + 1)
+        except (CellExecutionError, DeadKernelError) as error:
+            run.error = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+            return
+        finally:
+            run.seconds[cell.id] = time.perf_counter() - started
+    cells.append(v4.new_code_cell(_LIST_GPUS))
+    client.execute_cell(cells[-1], len(cells) - 1)
+    printed = [output.text for output in cells.pop().outputs if output.get("name") == "stdout"]
+    run.gpus = json.loads("".join(printed).splitlines()[-1])
+
+
+def _draw_stand_ins(notebook: NotebookNode, env: dict[str, str]) -> None:
+    """Prepare the lesson's images first, so that no progress bar is saved or timed."""
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    names = [name for name in ("date_fruit", "cassava") if f'"{name}"' in code]
+    if names:  # a failure here is left for the notebook's own data cell to report
+        script = f"import labutils\nfor name in {names}: labutils.course_images(name)"
+        subprocess.run([sys.executable, "-c", script], env=env, capture_output=True)
+
+
+@contextlib.contextmanager
+def _watching(run: Execution) -> Iterator[None]:
+    """Sample the memory of the largest process below this one, which is the kernel."""
+    done = threading.Event()
+
+    def sample() -> None:
+        while not done.wait(0.2):
+            with contextlib.suppress(psutil.Error):
+                sizes = [child.memory_info().rss for child in psutil.Process().children(True)]
+                run.peak_bytes = max([run.peak_bytes, *sizes])
+
+    threading.Thread(target=sample, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

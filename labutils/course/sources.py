@@ -1,0 +1,79 @@
+"""Read a lesson's one source file as the learner's edition or as the solution."""
+
+import hashlib
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Literal
+
+import jupytext
+from nbformat import NotebookNode, v4
+
+from labutils.settings import checkout_root
+
+Edition = Literal["learner", "solution"]
+
+_NEXT_MARKER = {None: "# SOLUTION", "# SOLUTION": "# BLANK", "# BLANK": "# END"}
+
+
+def require_checkout() -> Path:
+    """The repository, which alone holds the lessons' sources."""
+    root = checkout_root()
+    if root is None:
+        raise ValueError("Building needs a checkout of the course, with notebooks/source in it.")
+    return root
+
+
+def lesson_sources() -> dict[str, Path]:
+    """Each lesson's source by its number, such as "04", in order."""
+    sources: dict[str, Path] = {}
+    for path in sorted((require_checkout() / "notebooks" / "source").glob("[0-9][0-9]_*.py")):
+        if (first := sources.setdefault(path.name[:2], path)) != path:
+            raise ValueError(f"{first.name} and {path.name} have the same lesson number.")
+    return sources
+
+
+def read_lesson(path: Path, edition: Edition) -> NotebookNode:
+    """The lesson's own cells, with their tags. A cell has the same id in both editions."""
+    if edition not in ("learner", "solution"):
+        raise ValueError(f'The edition is {edition!r}; it must be "learner" or "solution".')
+    cells = []
+    repeats: Counter[str] = Counter()
+    for cell in jupytext.reads(path.read_text(encoding="utf-8"), fmt="py:percent").cells:
+        # An id comes from the cell's text, so adding a cell leaves the others' ids alone.
+        repeats[cell.source] += 1
+        cell.id = hashlib.sha256(f"{repeats[cell.source]} {cell.source}".encode()).hexdigest()[:12]
+        tags = cell.metadata.get("tags", [])
+        cell.metadata = NotebookNode(tags=tags) if tags else NotebookNode()
+        if cell.cell_type == "code":
+            cell.source = _choose_lines(cell.source, edition, path)
+        if cell.source.strip() and (edition == "solution" or "solution" not in tags):
+            cells.append(cell)
+    return v4.new_notebook(cells=cells)
+
+
+def _choose_lines(code: str, edition: Edition, path: Path) -> str:
+    """Keep one half of each SOLUTION, BLANK, END block."""
+    kept = []
+    section = None
+    for line in code.splitlines():
+        marker = line.strip()
+        if marker in _NEXT_MARKER.values():
+            if marker != _NEXT_MARKER[section]:
+                raise ValueError(
+                    f"{path.name}: found `{marker}` where `{_NEXT_MARKER[section]}` should come, "
+                    f"in the cell that starts `{code.splitlines()[0]}`."
+                )
+            section = None if marker == "# END" else marker
+        elif section is None or (section, edition) == ("# SOLUTION", "solution"):
+            kept.append(line)
+        elif (section, edition) == ("# BLANK", "learner"):
+            if marker and not marker.startswith("#"):
+                raise ValueError(f"{path.name}: `{marker}` follows `# BLANK`, so comment it out.")
+            kept.append(re.sub(r"# ?", "", line, count=1).rstrip())
+    if section:
+        raise ValueError(
+            f"{path.name}: `{_NEXT_MARKER[section]}` is missing "
+            f"from the cell that starts `{code.splitlines()[0]}`."
+        )
+    return "\n".join(kept).strip("\n")
