@@ -22,11 +22,11 @@ VARIETIES = {
     "Ajwa": Variety((36, 32, 36), (52, 40, 44), 0.26, 0.20, 0.05, 1.2, 0.5),
     "Galaxy": Variety((128, 54, 28), (162, 92, 38), 0.27, 0.22, 0.20, 0.7, 0.3),
     "Medjool": Variety((104, 42, 34), (142, 72, 38), 0.40, 0.24, 0.10, 1.2, 0.9),
-    "Meneifi": Variety((122, 44, 42), (150, 66, 38), 0.32, 0.19, 0.04, 0.8, 0.5),
+    "Meneifi": Variety((112, 46, 40), (142, 66, 40), 0.32, 0.19, 0.04, 0.8, 0.5),
     "Nabtat Ali": Variety((184, 112, 44), (128, 66, 32), 0.38, 0.24, 0.12, 0.25, 0.3),
     "Rutab": Variety((164, 104, 14), (138, 70, 14), 0.33, 0.20, 0.02, 0.15, 1.0),
     "Shaishe": Variety((118, 78, 58), (156, 122, 72), 0.35, 0.23, 0.02, 0.9, 0.3),
-    "Sokari": Variety((186, 138, 62), (146, 96, 42), 0.30, 0.23, 0.20, 0.5, 0.15),
+    "Sokari": Variety((186, 138, 62), (146, 96, 42), 0.30, 0.23, 0.20, 0.6, 0.15),
     "Sugaey": Variety((160, 68, 28), (192, 118, 52), 0.40, 0.20, 0.06, 0.8, 0.5),
 }
 
@@ -44,7 +44,9 @@ def draw_date(rng: np.random.Generator, class_name: str, size: tuple[int, int]) 
     corner = (round((scene.width - fruit.width) / 2 + rng.normal(0, 0.03) * height), 0)
     scene.paste((70, 62, 62), (corner[0], height // 40), shadow)
     scene.paste(fruit, corner, fruit)
-    return scene.resize(size, Image.Resampling.BILINEAR)
+    if size[1] > 3 * height:  # smoothing all the way up is slow, and the grain would hide it
+        scene = scene.resize((size[0] // 3, size[1] // 3), Image.Resampling.BILINEAR)
+    return scene.resize(size, Image.Resampling.NEAREST)
 
 
 def _fruit(
@@ -70,13 +72,14 @@ def _fruit(
     dryness = variety.wrinkles * (0.8 + 0.4 * noise(4, 5)).clip(0.1)
     radius = radius + 0.022 * noise(7, 8) - 0.02 * (folds + dryness * creases - 1)
     dome = np.sqrt((1 - radius**2).clip(0.002))
-    relief = width * dome + 0.008 * folds + dryness * (0.005 * creases + 0.0004 * noise(90, 80))
+    relief = width * dome + 0.015 * folds + dryness * (0.007 * creases + 0.0004 * noise(90, 80))
 
     slope_y, slope_x = np.gradient(relief, 1 / size[1])
     length = np.sqrt(slope_x**2 + slope_y**2 + 1)
     facing = ((0.25 * slope_x + 0.45 * slope_y + 0.86) / length).clip(0)
     glint = ((0.13 * slope_x + 0.26 * slope_y + 0.957) / length).clip(0.5)
     shade = (0.42 + 0.66 * facing) * (1 - 0.25 * dryness * (0.9 - creases))
+    shade *= 0.86 + 0.14 * folds.clip(max=1.2)
     shine = variety.gloss * (120 * glint**140 + 22 * glint**14)
 
     mix = (0.35 + 0.28 * noise(6, 6) + 0.08 * noise(30, 20) - 0.25 * along).clip(0, 1)[..., None]

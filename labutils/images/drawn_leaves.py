@@ -17,46 +17,50 @@ class Symptoms(NamedTuple):
     twist: float
 
 
+DARK = (8, 20, 8)
+SMOOTH = Image.Resampling.BILINEAR
 BY_LABEL = [
-    Symptoms((78, 112, 52), (128, 76, 38), 44, 0.35, 0.13, 0.02),  # blight: brown dead patches
-    Symptoms((76, 122, 44), (226, 192, 48), 30, 0.25, 0.14, 0.01),  # brown streak: yellowing
-    Symptoms((84, 142, 104), (206, 226, 186), 170, 0.45, 0.13, 0.03),  # green mottle: pale specks
-    Symptoms((72, 136, 46), (164, 200, 84), 64, 0.2, 0.10, 0.07),  # mosaic: twisted and patchy
-    Symptoms((44, 108, 66), (60, 126, 76), 20, 0.3, 0.15, 0.01),  # healthy
+    Symptoms((78, 112, 52), (112, 70, 38), 44, 0.35, 0.13, 0.02),  # blight: brown dead patches
+    Symptoms((76, 122, 44), (208, 186, 60), 30, 0.25, 0.14, 0.01),  # brown streak: yellowing
+    Symptoms((88, 138, 88), (196, 216, 160), 130, 0.45, 0.13, 0.03),  # green mottle: pale specks
+    Symptoms((72, 130, 46), (166, 196, 88), 64, 0.0, 0.10, 0.07),  # mosaic: twisted and patchy
+    Symptoms((50, 112, 58), (66, 126, 62), 20, 0.3, 0.15, 0.01),  # healthy
 ]
 # From the ground up: how many leaves, their size as a share of the photo's height, their light.
-LAYERS = [(26, 0.17, 0.62), (11, 0.27, 0.85), (4, 0.40, 1.08)]
+LAYERS = [(14, 0.22, 0.66), (9, 0.29, 0.9), (5, 0.39, 1.15)]
 
 
 def draw_leaves(rng: np.random.Generator, label: int, size: tuple[int, int]) -> Image.Image:
     symptoms = BY_LABEL[label]
     daylight = rng.uniform(0.88, 1.15) * rng.normal(1, 0.04, 3)
-    small = (size[0] // 4, size[1] // 4)
-    clods = 1 + 0.2 * smooth_noise(rng, small, (8, 6)) + 0.2 * smooth_noise(rng, small, (70, 50))
-    soil = clods[..., None] * daylight * (rng.uniform(95, 130), 92, 66)
-    scene = Image.fromarray(soil.clip(0, 255).astype(np.uint8)).resize(size)
-    marks = _marks(rng, symptoms, size)
+    own_green = 0.6 * np.array(symptoms.green) + 0.4 * rng.normal((74, 126, 56), (9, 6, 14))
+    half = (size[0] // 2, size[1] // 2)  # all but the top layer is out of focus, so is drawn small
+    clods = 1 + 0.18 * smooth_noise(rng, half, (8, 6)) + 0.12 * smooth_noise(rng, half, (90, 70))
+    soil = clods[..., None] * np.float32(daylight * (rng.uniform(84, 104), 74, 52))
+    scene = Image.fromarray(soil.clip(0, 255).astype(np.uint8))
+    marks = _marks(rng, symptoms, half)
+    dapple = 45 + 38 * smooth_noise(rng, half, (8, 6)) + 12 * smooth_noise(rng, half, (50, 40))
+    shade = Image.fromarray(dapple.clip(0, 255).astype(np.uint8))
 
     for depth, (count, leaf_size, light) in enumerate(LAYERS):
-        layer = Image.new("RGBA", size)
+        on_top = depth == len(LAYERS) - 1
+        layer = Image.new("RGB", size if on_top else half)
         pen = ImageDraw.Draw(layer)
         for left in reversed(range(count)):
-            margin = 0.38 if (depth, left) == (2, 0) else 0.05 * depth  # the top leaf is central
-            centre = complex(*rng.uniform(margin, 1 - margin, 2) * size)
-            green = light * daylight * rng.uniform(0.85, 1.15) * symptoms.green
-            _leaf(rng, pen, symptoms, centre, leaf_size * size[1] * rng.uniform(0.8, 1.2), green)
-        outline = layer.getchannel("A")
-        mark_colour = _rgb(light * daylight * symptoms.marks)
-        layer.paste(mark_colour, mask=ImageChops.offset(marks, depth * size[0] // 3, 0))
-        shadow = outline.reduce(4).filter(ImageFilter.BoxBlur(size[0] / 400))
-        shadow = shadow.point(lambda value: value * 0.6).resize(size, Image.Resampling.NEAREST)
-        scene.paste((6, 14, 6), (size[0] // 100, size[1] // 50), shadow)
+            margin = 0.38 if on_top and not left else 0.04 * depth  # the last leaf is central
+            centre = complex(*rng.uniform(margin, 1 - margin, 2) * layer.size)
+            length = leaf_size * layer.height * rng.uniform(0.8, 1.2)
+            green = light * daylight * rng.uniform(0.85, 1.15) * own_green
+            _leaf(rng, pen, symptoms, centre, length, green)
+        outline = layer.getchannel("G").point(lambda green: 255 * (green > 0), "1")
+        shadow = outline.resize(half).convert("L").filter(ImageFilter.BoxBlur(half[0] / 100))
+        scene.paste(DARK, (half[0] // 100, half[1] // 50), shadow.point(lambda value: value // 2))
+        marks = ImageChops.offset(marks, half[0] // 3, 0)
+        layer.paste(_rgb(light * daylight * symptoms.marks), mask=marks.resize(layer.size, SMOOTH))
+        layer.paste(DARK, mask=shade.resize(layer.size, Image.Resampling.NEAREST))
+        scene = scene.resize(layer.size, SMOOTH)
         scene.paste(layer, mask=outline)
-
-    dapple = 205 + 20 * smooth_noise(rng, small, (7, 5)) + 9 * smooth_noise(rng, small, (60, 45))
-    sun = Image.fromarray(dapple.clip(0, 255).astype(np.uint8))
-    scene = ImageChops.multiply(scene, sun.resize(size, Image.Resampling.BILINEAR).convert("RGB"))
-    return scene.point(lambda value: value * 1.3).filter(ImageFilter.BoxBlur(0.4))
+    return scene
 
 
 def _marks(rng: np.random.Generator, symptoms: Symptoms, size: tuple[int, int]) -> Image.Image:
@@ -76,7 +80,7 @@ def _leaf(
     length: float,
     green: np.ndarray,
 ) -> None:
-    """A red stalk and a fan of pointed lobes. Points are complex numbers, so a product turns them."""
+    """A red stalk and a fan of lobes. Points are complex numbers, so a product turns them."""
     heading = np.exp(1j * rng.uniform(0, 2 * np.pi))
     stalk = np.array([centre, centre - 1.3 * length * heading])
     pen.line(_points(stalk), _rgb(green[1] * np.array([1.15, 0.5, 0.5])), int(length / 45) + 1)
@@ -103,4 +107,4 @@ def _points(points: np.ndarray) -> list[float]:
 
 
 def _rgb(colour: np.ndarray) -> tuple[int, ...]:
-    return tuple(min(int(value), 255) for value in colour)
+    return tuple(min(int(value), 255) for value in colour.tolist())

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def prepared_folder(name: str, key: str, fill: Callable[[Path], None]) -> Path:
-    """The folder that `fill` writes, made on first use. `key` must change when its content would."""
+    """The folder that `fill` writes, made on first use. A new content needs a new `key`."""
     home = data_dir() / "prepared" / f"{name}-{key}-v{FORMAT}"
     root, manifest = home / name, home / "manifest.json"
     if _is_whole(root, manifest):

@@ -12,7 +12,7 @@ from labutils.images.layouts import PHOTOS, read_layout, write_table
 from labutils.images.prepared import in_threads, prepared_folder
 from labutils.images.textures import add_grain
 
-DRAWING = 1  # raise this whenever the pictures change, so that old ones are not reused
+DRAWING = 2  # raise this whenever the pictures change, so that old ones are not reused
 
 
 def stand_in(known: KnownSet, scale: str) -> ImageSet:
@@ -37,7 +37,7 @@ def save_date(path: Path, class_name: str, number: int, scale: str) -> None:
 def save_leaves(path: Path, label: int, scale: str) -> None:
     rng = np.random.default_rng(int(path.stem))
     size = (240, 180) if scale == "smoke" else (800, 600)
-    photo = add_grain(rng, draw_leaves(rng, label, size), spread=9)
+    photo = add_grain(rng, draw_leaves(rng, label, size), spread=10)
     photo.save(path, "JPEG", quality=75, subsampling="4:2:0")
 
 

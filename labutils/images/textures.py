@@ -15,7 +15,7 @@ def smooth_noise(
 
 
 def add_grain(rng: np.random.Generator, picture: Image.Image, spread: float) -> Image.Image:
-    """Add sensor noise. It is most of what a JPEG stores, so it sets the bytes and decoding cost."""
+    """Add sensor noise. It is most of what a JPEG stores, so it sets the cost of decoding."""
     pixels = np.array(picture)
     for top in range(0, picture.height, 64):
         band = pixels[top : top + 64]
@@ -27,5 +27,5 @@ def add_grain(rng: np.random.Generator, picture: Image.Image, spread: float) -> 
 
 @cache
 def _grain(spread: float) -> np.ndarray:
-    brightness = np.random.default_rng(0).normal(0, spread, (320, 5184 + 256, 1))
+    brightness = np.random.default_rng(0).normal(0, spread, (64 + 256, 5184 + 256, 1))
     return brightness.round().astype(np.int16).repeat(3, axis=2)
