@@ -1,5 +1,6 @@
 """Show a result at once: as HTML in a notebook, as text elsewhere."""
 
+import html
 import sys
 from typing import Any
 
@@ -26,6 +27,12 @@ class Shown:
         shell = _notebook_shell()
         if shell is None or shell.execution_count != self._shown_in_cell:
             self.show()
+
+
+def text_to_html(text: str) -> str:
+    """The text, escaped, with what stands between backticks set as code."""
+    pieces = html.escape(text).split("`")
+    return "".join(f"<code>{p}</code>" if i % 2 else p for i, p in enumerate(pieces))
 
 
 def _notebook_shell() -> Any:

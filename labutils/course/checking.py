@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from labutils.course.exercise import Exercise, NotYet, exercises_of
-from labutils.showing import Shown
+from labutils.showing import Shown, text_to_html
 
 CORRECT, NOT_YET, NOT_ATTEMPTED = "correct", "not yet", "not attempted"
 TIME_LIMIT_SECONDS = 60.0  # only ends an answer that is stuck; no check judges speed
@@ -34,8 +34,7 @@ class Result(Shown):
         return self.status == CORRECT
 
     def to_html(self) -> str:
-        pieces = html.escape(self.message).split("`")
-        body = "".join(f"<code>{p}</code>" if i % 2 else p for i, p in enumerate(pieces))
+        body = text_to_html(self.message)
         return (
             f'<div style="border-left:5px solid {_COLOURS[self.status]};padding:6px 12px">'
             f"<b>Exercise {html.escape(self.exercise)}: {self.status}.</b> {body}</div>"

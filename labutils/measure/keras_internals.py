@@ -38,3 +38,16 @@ def train_function_wrapped(
 def train_on(train_function: TrainFunction, batch: Any) -> Any:
     """Run one step on a batch that has already been fetched."""
     return train_function(iter([batch]))
+
+
+@contextmanager
+def spare_optimizer(model: keras.Model) -> Iterator[TrainFunction]:
+    """A train function that steps a new optimiser, so that the model's own is not touched."""
+    optimizer, train_function = model.optimizer, model.train_function
+    try:
+        if optimizer is not None:
+            model.optimizer = type(optimizer).from_config(optimizer.get_config())
+        model.make_train_function(force=True)
+        yield model.train_function
+    finally:
+        model.optimizer, model.train_function = optimizer, train_function

@@ -1,0 +1,67 @@
+"""The first call of every lesson."""
+
+import atexit
+import logging
+import shutil
+import tempfile
+import warnings
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+
+from labutils.quiet_import import import_tensorflow
+from labutils.settings import Scale, current_scale
+
+FILES = Path("lesson_files")
+
+
+@dataclass(frozen=True)
+class Lesson(Scale):
+    """The scale's sizes, and places to write. Paths are relative to the notebook."""
+
+    number: str
+
+    @cached_property
+    def folder(self) -> Path:
+        """A folder for files worth keeping. Each run has its own, so none is overwritten."""
+        candidates = (FILES / self.number / f"run-{number}" for number in count(1))
+        folder = next(folder for folder in candidates if not folder.exists())
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def scratch(self) -> Path:
+        """A new empty folder, removed when the kernel ends."""
+        (FILES / "scratch").mkdir(parents=True, exist_ok=True)
+        folder = FILES / "scratch" / Path(tempfile.mkdtemp(dir=FILES / "scratch")).name
+        atexit.register(shutil.rmtree, folder.resolve(), ignore_errors=True)
+        return folder
+
+
+def start_lesson(number: str) -> Lesson:
+    """Start TensorFlow quietly, set the plot style, and say which scale, device and data apply."""
+    tf = import_tensorflow()
+    from labutils.images.course_sets import data_in_use
+    from labutils.measure.machine import machine_report
+    from labutils.plots.style import use_style
+
+    for gpu in tf.config.list_physical_devices("GPU"):
+        try:  # or the first open notebook takes all the GPU's memory, and the next one fails
+            tf.config.experimental.set_memory_growth(gpu, True)
+        except RuntimeError:  # this cell ran before, and the GPU is in use
+            break
+    tf.get_logger().setLevel(logging.ERROR)  # lessons build many models, which TensorFlow warns of
+    warnings.filterwarnings("ignore", message="IProgress not found")
+    use_style()
+
+    scale, machine = current_scale(), machine_report()
+    device = ", ".join(machine.gpus) or "no GPU"
+    print(f"Lesson {number} at the {scale.name} scale")
+    print(
+        f"Device:   {device}; {machine.processor}, {machine.cores} cores, {machine.memory_gb:.0f} GB"
+    )
+    print(
+        f"Software: TensorFlow {machine.tensorflow}, Keras {machine.keras}, Python {machine.python}"
+    )
+    print(f"Data:     {data_in_use()}")
+    return Lesson(**asdict(scale), number=number)

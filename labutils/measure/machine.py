@@ -1,0 +1,150 @@
+"""What this machine offers TensorFlow, and what to do when that is no GPU."""
+
+import html
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+
+from labutils.quiet_import import import_tensorflow
+from labutils.showing import text_to_html
+
+
+@dataclass(frozen=True, repr=False)
+class Machine:
+    system: str
+    processor: str
+    cores: int
+    memory_gb: float
+    python: str
+    tensorflow: str
+    keras: str
+    gpus: tuple[str, ...]  # those that TensorFlow can use
+    driver: str | None
+    cuda_build: str | None  # the CUDA version that TensorFlow was built for
+    cuda_libraries: bool  # installed by the `and-cuda` extra
+    ptxas: bool
+    colab: bool
+    gpus_hidden: bool
+
+    @property
+    def advice(self) -> str:
+        """The next step towards training on a GPU."""
+        extra = f'`pip install "tensorflow[and-cuda]=={self.tensorflow}"`'
+        if self.gpus:
+            if self.cuda_build and not self.ptxas:
+                return f"The GPU works, but XLA may need `ptxas`, which was not found. Run {extra}."
+            return "TensorFlow sees a GPU. There is nothing to fix."
+        if self.colab:
+            return "On Colab, choose Runtime > Change runtime type > a GPU, and run this again."
+        if self.system == "Windows":
+            return (
+                "TensorFlow has had no GPU support on native Windows since 2.11. Install WSL2, "
+                f"and there run {extra}. Or stay on the CPU: every lesson works."
+            )
+        if self.system == "Darwin":
+            return (
+                "A Mac has no CUDA. Apple's `tensorflow-metal` plug-in supports only some "
+                "TensorFlow versions, so stay on the CPU, where every lesson works, or use Colab."
+            )
+        if self.gpus_hidden:
+            return "CUDA_VISIBLE_DEVICES hides every GPU. Unset it and restart the kernel."
+        if not self.driver:
+            return (
+                "No NVIDIA driver answers. If this machine has an NVIDIA card, install its driver "
+                "until `nvidia-smi` works. If not, carry on: every lesson works on the CPU."
+            )
+        if not (self.cuda_build and self.cuda_libraries):
+            return f"The driver works, but CUDA support is missing. Run {extra}, then restart."
+        return (
+            "The driver and CUDA libraries are there, yet TensorFlow found no GPU. The driver may "
+            f"be too old for CUDA {self.cuda_build}. Start with TF_CPP_MIN_LOG_LEVEL=0 to see why."
+        )
+
+    def _rows(self) -> dict[str, str]:
+        return {
+            "GPU seen by TensorFlow": ", ".join(self.gpus) or "none",
+            "NVIDIA driver": self.driver or "none",
+            "TensorFlow built for CUDA": self.cuda_build or "no",
+            "CUDA extra installed": "yes" if self.cuda_libraries else "no",
+            "ptxas": "found" if self.ptxas else "not found",
+            "Processor": self.processor,
+            "Cores": str(self.cores),
+            "Memory": f"{self.memory_gb:.0f} GB",
+            "Software": f"{self.system}, Python {self.python}, TensorFlow {self.tensorflow}, "
+            f"Keras {self.keras}",
+        }
+
+    def __repr__(self) -> str:
+        rows = [f"{label:<26} {value}" for label, value in self._rows().items()]
+        return "\n".join([*rows, "", self.advice])
+
+    def _repr_html_(self) -> str:
+        cell = 'style="text-align:left"'
+        rows = "".join(
+            f"<tr><th {cell}>{label}</th><td {cell}>{html.escape(value)}</td></tr>"
+            for label, value in self._rows().items()
+        )
+        return f"<table>{rows}</table><p>{text_to_html(self.advice)}</p>"
+
+
+def machine_report() -> Machine:
+    """GPU, driver, CUDA build, `ptxas`, cores and memory, with advice when there is no GPU."""
+    tf = import_tensorflow()
+    import keras
+
+    build = tf.sysconfig.get_build_info()
+    packages = {(item.metadata["Name"] or "").lower() for item in metadata.distributions()}
+    details = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
+    return Machine(
+        system=platform.system(),
+        processor=_processor(),
+        cores=_usable_cores(),
+        memory_gb=psutil.virtual_memory().total / 2**30,
+        python=platform.python_version(),
+        tensorflow=tf.__version__,
+        keras=keras.__version__,
+        gpus=tuple(detail.get("device_name", "GPU") for detail in details),
+        driver=_driver_version(),
+        cuda_build=build.get("cuda_version") if build.get("is_cuda_build") else None,
+        cuda_libraries=any(name.startswith("nvidia-cudnn") for name in packages),
+        ptxas=_has_ptxas(),
+        colab="google.colab" in sys.modules or "COLAB_RELEASE_TAG" in os.environ,
+        gpus_hidden=os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"),
+    )
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else []:
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _driver_version() -> str | None:
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return next(iter(answer.stdout.split()), None)
+
+
+def _has_ptxas() -> bool:
+    """On the PATH, in the CUDA toolkit, or where the `and-cuda` extra puts it."""
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin" / "ptxas"
+    from_pip = (found for entry in sys.path for found in Path(entry).glob("nvidia/*/bin/ptxas"))
+    return bool(shutil.which("ptxas")) or toolkit.exists() or any(from_pip)

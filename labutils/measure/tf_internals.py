@@ -1,0 +1,28 @@
+"""Private TensorFlow API used in measuring. tests/measure/test_internals.py guards each use."""
+
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.tsl.profiler.protobuf import xplane_pb2
+
+
+def parse_trace(path: Path) -> Any:
+    """The profiler's `.xplane.pb` file as an XSpace message."""
+    return xplane_pb2.XSpace.FromString(path.read_bytes())
+
+
+def step_marker(number: int) -> Any:
+    """A context that the profiler's tools count as one training step; `_r=1` makes it so."""
+    return tf.profiler.experimental.Trace("train", step_num=number, _r=1)
+
+
+def before_caches(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
+    """The longest parts of a pipeline that can be read without filling a `cache()`."""
+    inputs = dataset._inputs()
+    parts = [part for source in inputs for part in before_caches(source)]
+    is_cache = type(dataset).__name__.endswith("CacheDataset")
+    untouched = len(parts) == len(inputs) and all(
+        part is source for part, source in zip(parts, inputs, strict=True)
+    )
+    return [dataset] if untouched and not is_cache else parts

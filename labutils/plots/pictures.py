@@ -1,0 +1,77 @@
+"""Figures of the images themselves."""
+
+import textwrap
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from labutils.images.decoding import read_rgb
+from labutils.images.image_set import ImageSet
+from labutils.plots.charts import bars
+from labutils.plots.style import WIDTH, figure, plain
+
+_THUMBNAIL = (240, 240)
+
+
+def samples(
+    images: Any,
+    labels: Any = None,
+    class_names: Sequence[str] | None = None,
+    title: str = "",
+    count: int = 8,
+) -> None:
+    """A grid of images with their labels: from an ImageSet, or from a batch.
+
+    Pixels may run from 0 to 255 or from 0 to 1. Labels may be numbers, one-hot rows or captions.
+    """
+    if isinstance(images, ImageSet):
+        chosen = _each_class_in_turn(images.labels)[:count]
+        title, class_names = title or images.description, images.class_names
+        labels = [images.labels[index] for index in chosen]
+        pictures = [np.asarray(_thumbnail(images.paths[index])) for index in chosen]
+    else:
+        pictures = [np.asarray(image) for image in images[:count]]
+    if not pictures:
+        raise ValueError("There are no images to show.")
+    top = max(float(picture.max()) for picture in pictures)
+    white = 1.0 if top <= 1.5 and pictures[0].dtype.kind == "f" else 255.0
+
+    rows = -(-len(pictures) // 8)
+    columns = -(-len(pictures) // rows)
+    cell = WIDTH / max(columns, 4) * min(pictures[0].shape[0] / pictures[0].shape[1], 1.5)
+    with figure(title, 0.4 + rows * (cell + 0.4)) as drawn:
+        for index, picture in enumerate(pictures):
+            axes = drawn.add_subplot(rows, max(columns, 4), index + 1)
+            axes.imshow(np.clip(picture / white, 0, 1), cmap="gray", vmin=0, vmax=1)
+            axes.set_axis_off()
+            if labels is not None:
+                caption = _caption(labels[index], class_names)
+                axes.set_title(textwrap.fill(caption, 130 // max(columns, 4)), size=8, loc="center")
+
+
+def class_balance(images: ImageSet, title: str = "") -> None:
+    """How many images each class has."""
+    counts = np.bincount(images.labels, minlength=len(images.class_names))
+    bars(dict(zip(images.class_names, counts, strict=True)), "images", title or images.description)
+
+
+def _each_class_in_turn(labels: Sequence[int]) -> list[int]:
+    members = [np.flatnonzero(np.equal(labels, label)) for label in np.unique(labels)]
+    return [int(index) for turn in zip_longest(*members) for index in turn if index is not None]
+
+
+def _thumbnail(path: str) -> Image.Image:
+    picture = read_rgb(path, at_least=_THUMBNAIL)
+    picture.thumbnail(_THUMBNAIL)
+    return picture
+
+
+def _caption(label: Any, class_names: Sequence[str] | None) -> str:
+    if isinstance(label, str):
+        return plain(label)
+    values = np.asarray(label)
+    index = int(values.argmax() if values.size > 1 else values.item())
+    return plain(index if class_names is None else class_names[index])
