@@ -42,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
         nargs="?",
         type=_path,
         metavar="FOLDER",
-        help="default: workspace in a checkout, otherwise tf-input-pipeline-course in your home",
+        help="default: workspace in a checkout, otherwise ~/input-pipeline-lessons",
     )
     start.add_argument("--no-launch", action="store_true", help="only copy the lessons")
     start.set_defaults(run=_start)

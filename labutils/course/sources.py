@@ -6,7 +6,6 @@ from collections import Counter
 from pathlib import Path
 from typing import Literal
 
-import jupytext
 from nbformat import NotebookNode, v4
 
 from labutils.settings import checkout_root
@@ -35,6 +34,8 @@ def lesson_sources() -> dict[str, Path]:
 
 def read_lesson(path: Path, edition: Edition) -> NotebookNode:
     """The lesson's own cells, with their tags. A cell has the same id in both editions."""
+    import jupytext  # only a checkout has it
+
     if edition not in ("learner", "solution"):
         raise ValueError(f'The edition is {edition!r}; it must be "learner" or "solution".')
     cells = []

@@ -1,0 +1,31 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  schedule:
+    - cron: "17 5 * * 1" # weekly, against the newest releases
+  workflow_dispatch:
+    inputs:
+      newest:
+        description: Use the newest releases, not the pinned ones
+        type: boolean
+
+permissions:
+  contents: read
+
+jobs:
+  ci:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # the install from a git URL clones this checkout
+      - uses: actions/setup-python@v6
+        with:
+          python-version: | # the last is the default; Colab's is the first
+            3.13
+            3.11
+      - run: bash .ci/run ${{ (github.event_name == 'schedule' || inputs.newest) && '--newest' || '' }}

@@ -1,0 +1,130 @@
+"""`labutils start`: copy the course to a folder of the learner's own, and open it there."""
+
+import hashlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+
+from labutils.course.material import material_root, workspace_files
+from labutils.settings import checkout_root
+
+FORMAT = 1
+RECORD = ".labutils-workspace.json"  # the checksum of each file, as it was copied
+
+
+@dataclass
+class Changes:
+    """What one copy did. `outdated` files have a newer version, but the learner changed them."""
+
+    added: list[str] = field(default_factory=list)
+    refreshed: list[str] = field(default_factory=list)
+    outdated: list[str] = field(default_factory=list)
+
+
+def start(folder: Path | None, launch: bool) -> int:
+    """Prepare the workspace and say what changed; then, with `launch`, become JupyterLab."""
+    root = checkout_root()
+    default = root / "workspace" if root else Path.home() / "input-pipeline-lessons"
+    folder = (folder or default).resolve()
+    if folder.is_relative_to(material_root() / "notebooks"):
+        raise ValueError(f"{folder} holds the course's own copies. Choose another folder.")
+    files = workspace_files()
+    lessons = [name for name in files if name.endswith(".ipynb") and "/" not in name]
+    if not lessons:
+        raise ValueError(f"There are no lessons in {material_root() / 'notebooks'}.")
+
+    changes = copy_course(files, folder)
+    print(f"Your lessons are in {folder}")
+    for verb, names in (("Added", changes.added), ("Updated", changes.refreshed)):
+        if count := len(set(names) & set(lessons)):
+            print(f"{verb} {count} lesson{'s' * (count > 1)}.")
+    for name in changes.outdated:
+        print(f"Kept your {name}. For the course's newest version, rename yours and start again.")
+    return _open_jupyterlab(folder, lessons[0]) if launch else 0
+
+
+def copy_course(files: dict[str, bytes], folder: Path) -> Changes:
+    """Write each file that is missing, or that is still exactly as an earlier copy left it."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. Give a folder for the lessons.")
+    copied = _read_record(folder / RECORD)
+    changes = Changes()
+    for name, content in files.items():
+        path, newest = folder / name, _checksum(content)
+        present = _checksum(path.read_bytes()) if path.is_file() else None
+        if not os.path.lexists(path):
+            _write_whole(path, content)
+            changes.added.append(name)
+        elif present != newest:
+            if present is None or present != copied.get(name) or path.is_symlink():
+                if copied.get(name) != newest:
+                    changes.outdated.append(name)
+                continue
+            _write_whole(path, content)
+            changes.refreshed.append(name)
+        copied[name] = newest
+    record = json.dumps({"format": FORMAT, "files": copied}, indent=1)
+    _write_whole(folder / RECORD, record.encode())
+    return changes
+
+
+def _read_record(path: Path) -> dict[str, str]:
+    """Without a readable record, every file that is there counts as the learner's."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    match record:
+        case {"format": int(version)} if version > FORMAT:
+            raise ValueError(f"A newer labutils made {path.parent}. Upgrade, or choose a folder.")
+        case {"files": dict(files)}:
+            return files
+    return {}
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _write_whole(path: Path, content: bytes) -> None:
+    """A half-written file would look like the learner's edit, and never be mended."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _open_jupyterlab(folder: Path, lesson: str) -> int:
+    if not find_spec("jupyterlab"):
+        raise ValueError("JupyterLab is not installed here. Install it, or pass --no-launch.")
+    command = [
+        *(sys.executable, "-P", "-m", "jupyterlab"),
+        "--ServerApp.ip=127.0.0.1",
+        "--ServerApp.allow_root=True",  # as in a container
+        f"--ServerApp.root_dir={folder}",
+        f"--LabApp.default_url=/lab/tree/{lesson}",
+        f"--LabApp.app_settings_dir={Path(__file__).with_name('lab_settings')}",
+    ]
+    env = dict(os.environ)
+    # This environment's kernel and commands come before any others of the same name.
+    first = {
+        "JUPYTER_PATH": str(Path(sys.prefix, "share", "jupyter")),
+        "PATH": sysconfig.get_path("scripts"),
+    }
+    for name, path in first.items():
+        env[name] = os.pathsep.join(filter(None, [path, env.get(name)]))
+    print("Opening JupyterLab. If no browser appears, open the address below.")
+    print("Leave this window open while you work. To stop, press Ctrl+C twice.\n", flush=True)
+    if sys.platform != "win32":
+        os.execve(sys.executable, command, env)
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl+C is JupyterLab's to handle
+    return subprocess.call(command, env=env)

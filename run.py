@@ -1,0 +1,186 @@
+"""Set the course up in .venv, then open it or test it.
+
+python run.py [FOLDER] [--no-launch]   copy the lessons to FOLDER and open JupyterLab
+python run.py test [--all]             run the tests; --all adds the slow ones
+"""
+
+# Every Python must be able to parse this file, so that an old one gets a message and no
+# SyntaxError. That rules out f-strings and annotations.
+
+import argparse
+import hashlib
+import json
+import os
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+
+ROOT = os.path.dirname(os.path.realpath(__file__))
+VENV = os.path.join(ROOT, ".venv")
+SCRIPTS = os.path.join(VENV, "Scripts" if os.name == "nt" else "bin")
+PYTHON = os.path.join(SCRIPTS, "python.exe" if os.name == "nt" else "python")
+STAMP = os.path.join(VENV, "course-install.json")
+OLDEST, NEWEST = (3, 11), (3, 13)
+# uv reads none of pip's settings. With one of these, pip itself does the install.
+PIP_ONLY_SETTINGS = ("index-url", "no-index", "proxy", "trusted-host", "client-cert")
+
+
+def main():
+    problem = unsupported(sys.version_info[:2], platform.system(), platform.machine())
+    if problem:
+        sys.exit(problem)
+    arguments = sys.argv[1:]
+    testing = arguments[:1] == ["test"]
+    parser = argparse.ArgumentParser(usage=argparse.SUPPRESS, description=__doc__)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    if testing:
+        parser.add_argument("--all", action="store_true", help="add the slow tests")
+    else:
+        parser.add_argument("folder", nargs="?", metavar="FOLDER", help="default: workspace")
+        parser.add_argument("--no-launch", action="store_true", help="only copy the lessons")
+    options = parser.parse_args(arguments[1:] if testing else arguments)
+    try:
+        set_up()
+    except KeyboardInterrupt:
+        sys.exit("\nInterrupted. Run the same command again to finish the set-up.")
+    except OSError as error:
+        sys.exit("The set-up failed: {}".format(error))
+    if testing:
+        os.chdir(ROOT)
+        hand_over(test_command(options.all))
+    else:
+        hand_over([PYTHON, "-P", "-m", "labutils", "start"] + arguments)
+
+
+def unsupported(version, system, machine):
+    """Why the course cannot run here, in one line, or None."""
+    if not OLDEST <= tuple(version) <= NEWEST:
+        return "This course needs Python {}.{} to {}.{}, but this is Python {}.{}.".format(
+            *(OLDEST + NEWEST + tuple(version))
+        )
+    if sys.maxsize < 2**32:
+        return "TensorFlow needs a 64-bit Python, but this one is 32-bit."
+    if (system, machine) == ("Darwin", "x86_64"):
+        return "TensorFlow has no current build for Intel Macs: use Colab, or an arm64 Python."
+    return None
+
+
+def has_nvidia_driver():
+    signs = ("/proc/driver/nvidia/version", "/usr/lib/wsl/lib/nvidia-smi")
+    found = shutil.which("nvidia-smi") or any(os.path.exists(sign) for sign in signs)
+    return platform.system() == "Linux" and bool(found)
+
+
+def set_up():
+    """Bring .venv up to date. The stamp says "finished" only once everything has worked."""
+    wanted = {"format": 1, "root": ROOT, "cuda": has_nvidia_driver(), "finished": True}
+    for name in ("requirements.txt", "pyproject.toml"):
+        wanted[name] = hashlib.sha256(read(name).encode()).hexdigest()
+    try:
+        stamp = json.loads(read(STAMP))
+    except (OSError, ValueError):
+        stamp = None
+    if stamp == wanted and os.path.exists(PYTHON):
+        return
+
+    step(1, "Preparing a Python environment in .venv")
+    # An interrupted install can leave half a package, and a moved folder stale paths.
+    repair = os.path.exists(STAMP) and not (stamp and stamp["finished"] and stamp["root"] == ROOT)
+    if not environment_works():
+        create_environment()
+        repair = False
+    write_stamp(dict(wanted, finished=False))
+
+    step(2, "Installing TensorFlow, JupyterLab and the course. The first time takes minutes.")
+    packages = ["-r", "requirements.txt", "-e", "."]
+    if wanted["cuda"]:
+        print("Found an NVIDIA driver, so adding TensorFlow's CUDA libraries (several GB).")
+        packages.append("tensorflow[and-cuda]")
+    if not (install_with_uv(packages, repair) or install_with_pip(packages, repair)):
+        sys.exit("The install failed; the cause is above. Mend it and run the same command again.")
+    write_stamp(wanted)
+    step(3, "Ready")
+
+
+def environment_works():
+    probe = "import sys, pip._internal.commands.install; assert {} <= sys.version_info[:2] <= {}"
+    try:
+        done = subprocess.run([PYTHON, "-c", probe.format(OLDEST, NEWEST)], capture_output=True)
+    except OSError:
+        return False
+    return done.returncode == 0 and os.path.exists(os.path.join(VENV, "pyvenv.cfg"))
+
+
+def create_environment():
+    python = getattr(sys, "_base_executable", sys.executable)  # never the one being replaced
+    if not succeeds([python, "-m", "venv", "--clear", VENV]):
+        sys.exit("Could not create .venv. On Debian or Ubuntu, install python3-venv first.")
+
+
+def install_with_uv(packages, repair):
+    """uv is several times faster than pip. False leaves the job to pip."""
+    listed = subprocess.run([PYTHON, "-m", "pip", "config", "list"], capture_output=True, text=True)
+    settings = [line.split("=")[0].split(".")[-1] for line in listed.stdout.splitlines()]
+    if set(settings) & set(PIP_ONLY_SETTINGS):
+        return False
+    uv = [line for line in read("requirements.txt").splitlines() if line.startswith("uv==")]
+    if not uv or not install_with_pip(["--quiet"] + uv, repair):
+        return False
+    command = [PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON] + packages
+    if repair:
+        command.append("--reinstall")
+    if sys.dont_write_bytecode:  # else every import of TensorFlow would compile it again
+        command.append("--compile-bytecode")
+    if succeeds(command):
+        return True
+    print("Trying again with pip.")
+    return False
+
+
+def install_with_pip(packages, repair):
+    command = [PYTHON, "-m", "pip", "install", "--disable-pip-version-check"]
+    return succeeds(command + (["--force-reinstall"] if repair else []) + packages)
+
+
+def test_command(everything):
+    """The unit tests and nbval in one run. Each file stays on one of the two workers."""
+    command = [PYTHON, "-m", "pytest", "-q", "-n", "2", "--dist", "loadfile", "--durations", "10"]
+    command += ["--nbval-lax", "--nbval-current-env", "--nbval-cell-timeout", "600", "tests"]
+    if everything:
+        return command + ["notebooks"]
+    return command + [os.path.join("notebooks", "solutions"), "-m", "not slow"]
+
+
+def hand_over(command):
+    """Let `command` take this process's place, with its exit status and its Ctrl+C."""
+    os.environ["PATH"] = SCRIPTS + os.pathsep + os.environ.get("PATH", "")
+    sys.stdout.flush()
+    if os.name != "nt":
+        os.execv(command[0], command)
+    signal.signal(signal.SIGINT, lambda *_: None)
+    sys.exit(subprocess.call(command))
+
+
+def succeeds(command):
+    sys.stdout.flush()
+    return subprocess.call(command, cwd=ROOT) == 0
+
+
+def step(number, text):
+    print("[{}/3] {}".format(number, text))
+
+
+def read(name):
+    with open(os.path.join(ROOT, name), encoding="utf-8") as file:
+        return file.read()
+
+
+def write_stamp(stamp):
+    with open(STAMP, "w", encoding="utf-8") as file:
+        json.dump(stamp, file)
+
+
+if __name__ == "__main__":
+    main()
