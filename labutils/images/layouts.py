@@ -24,6 +24,17 @@ def read_layout(known: KnownSet, root: Path) -> ImageSet:
     return _read_folders(root) if known.layout == "folders" else _read_table(root)
 
 
+def is_exact(known: KnownSet, images: ImageSet) -> bool:
+    """Whether a lesson's glob, and a directory loader, would find just these photos."""
+    if not all(path.endswith(known.extension) for path in images.paths):
+        return False
+    if known.layout == "table":
+        return sum(1 for _ in (images.root / PHOTOS).iterdir()) == len(images)
+    folders = [path for path in images.root.iterdir() if path.is_dir()]
+    entries = sum(1 for folder in folders for _ in folder.iterdir())
+    return len(folders) == len(images.class_names) and entries == len(images)
+
+
 def write_table(root: Path, rows: list[tuple[str, int]], class_names: list[str]) -> None:
     with open(root / TABLE, "w", newline="", encoding="utf-8") as file:
         csv.writer(file, lineterminator="\n").writerows([("image_id", "label"), *sorted(rows)])

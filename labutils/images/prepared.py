@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from labutils.images.progress_line import ProgressLine
 from labutils.settings import data_dir
@@ -19,7 +20,7 @@ T = TypeVar("T")
 
 def prepared_folder(name: str, key: str, fill: Callable[[Path], None]) -> Path:
     """The folder that `fill` writes, made on first use. A new content needs a new `key`."""
-    home = data_dir() / "prepared" / f"{name}-{key}-v{FORMAT}"
+    home = _writable_home() / f"{name}-{key}-v{FORMAT}"
     root, manifest = home / name, home / "manifest.json"
     if _is_whole(root, manifest):
         return root
@@ -40,6 +41,15 @@ def in_threads(work: Callable[[T], None], jobs: Iterable[T], title: str) -> None
                 line.advance()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _writable_home() -> Path:
+    """The data folder may be read-only, as /kaggle/input is; then the user's cache serves."""
+    home = data_dir() / "prepared"
+    nearest = next((folder for folder in (home, *home.parents) if folder.exists()), home)
+    if os.access(nearest, os.W_OK):
+        return home
+    return user_cache_path("tf-input-pipeline-course", appauthor=False) / "prepared"
 
 
 def _make(root: Path, manifest: Path, fill: Callable[[Path], None]) -> None:

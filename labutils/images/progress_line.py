@@ -7,9 +7,10 @@ from tqdm import tqdm
 
 
 class ProgressLine:
-    def __init__(self, title: str, total: int) -> None:
+    def __init__(self, title: str, total: int, done: int = 0) -> None:
         self._bar = tqdm(
             total=total,
+            initial=done,
             desc=title,
             file=sys.stdout,
             leave=False,

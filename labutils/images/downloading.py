@@ -1,0 +1,81 @@
+"""Store a dataset's zip, and resume after an interruption."""
+
+import json
+from pathlib import Path
+
+import requests
+
+from labutils.images import kaggle_client
+from labutils.images.catalogue import KnownSet
+from labutils.images.fetch_errors import FetchError, in_units, require_space
+from labutils.images.progress_line import ProgressLine
+
+FORMAT = 1
+_ATTEMPTS = 3
+
+
+def download(known: KnownSet, folder: Path) -> Path:
+    """The whole zip, in `folder`. It has another name until its last byte is stored."""
+    archive, part = folder / f"{known.name}.zip", folder / f"{known.name}.part"
+    if archive.exists():
+        return archive
+    print(
+        f"{known.title} is a download of about {in_units(known.size)} from Kaggle, and needs "
+        f"{in_units(2 * known.size)} of disk until it is unpacked."
+    )
+    require_space(folder, 2 * known.size - _stored(part), f"fetching {known.title}")
+    for attempt in range(1, _ATTEMPTS + 1):
+        before = _stored(part)
+        try:
+            _store(known, part)
+            break
+        except requests.RequestException as error:
+            if attempt == _ATTEMPTS or _stored(part) == before:  # only progress earns a retry
+                raise FetchError(kaggle_client.explain(error, known)) from None
+    part.replace(archive)
+    return archive
+
+
+def _store(known: KnownSet, part: Path) -> None:
+    response = kaggle_client.request_zip(known)
+    try:
+        size = int(response.headers.get("Content-Length", 0))
+        version = response.headers.get("ETag") or response.headers.get("Last-Modified")
+        identity = json.dumps({"format": FORMAT, "size": size, "version": version}).encode()
+        note = part.with_suffix(".json")
+        start = _stored(part) if note.exists() and note.read_bytes() == identity else 0
+        if 0 < start == size:
+            return
+        if 0 < start < size:
+            response = _the_rest(response, start)
+        if response.status_code == 206:
+            print(f"Resuming from {in_units(start)}.")
+        else:  # a first try, a file that has changed, or a server that cannot resume
+            start = 0
+            part.unlink(missing_ok=True)
+            note.write_bytes(identity)
+        with ProgressLine("Downloading", size or known.size, start) as line, part.open("ab") as out:
+            for chunk in response.iter_content(2**14):
+                line.advance(out.write(chunk))
+        if _stored(part) < size:
+            raise requests.ConnectionError("the download ended early")
+    finally:
+        response.close()
+
+
+def _the_rest(whole: requests.Response, start: int) -> requests.Response:
+    whole.close()
+    response = requests.request(
+        whole.request.method or "GET",
+        whole.url,
+        data=whole.request.body,
+        headers={**whole.request.headers, "Range": f"bytes={start}-"},
+        stream=True,
+        timeout=kaggle_client.TIMEOUT,
+    )
+    response.raise_for_status()
+    return response
+
+
+def _stored(part: Path) -> int:
+    return part.stat().st_size if part.exists() else 0
