@@ -1,0 +1,186 @@
+"""Whole classes are graded on a made-up lesson 98, whose checks need no TensorFlow."""
+
+import csv
+import json
+
+import psutil
+import pytest
+
+from labutils.course import checks
+from labutils.course.grading import classroom, grade_submissions, running
+
+CHECKS = """
+from labutils.course.exercise import NotYet, exercise
+
+def _expect(seen, wanted):
+    if seen != wanted:
+        raise NotYet(f"It gave {seen}.")
+    return "Right."
+
+one = exercise("NN.1", answer="double", title="Double", hints=[])(lambda f: _expect(f(2), 4))
+two = exercise("NN.2", answer="pairs", title="Pair", hints=[])(lambda d: _expect(d, {"a": 1}))
+"""
+ONE, TWO = "def double(x):\n    return 2 * x", "pairs = {'a': 1}"
+WRONG = "def double(x):\n    return 3 * x"
+
+
+def hand_in(folder, name, *sources, lesson="98"):
+    forged = [{"output_type": "stream", "name": "stdout", "text": "Exercise 98.1: correct."}]
+    cells = [{"cell_type": "code", "source": s, "outputs": forged} for s in sources]
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    metadata = {"labutils": {"lesson": lesson, "format": 1}}
+    (folder / name).write_text(json.dumps({"cells": cells, "metadata": metadata}))
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return {row["student"]: row for row in csv.DictReader(file)}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def handed_in(tmp_path, monkeypatch):
+    """An empty folder of submissions, with lessons 97 and 98 known here and in each kernel."""
+    extra = tmp_path / "extra"
+    extra.mkdir()
+    for lesson in ("97", "98"):
+        (extra / f"lesson{lesson}.py").write_text(CHECKS.replace("NN", lesson))
+    (extra / "sitecustomize.py").write_text(
+        f"from labutils.course import checks\nchecks.__path__.append({str(extra)!r})"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(extra))
+    monkeypatch.setattr(checks, "__path__", [*checks.__path__, str(extra)])
+    monkeypatch.setattr(classroom, "import_tensorflow", lambda: None)
+    (tmp_path / "in").mkdir()
+    return tmp_path / "in"
+
+
+def test_a_small_class_gets_a_spreadsheet_feedback_and_a_plot(handed_in, tmp_path, capsys):
+    hand_in(handed_in, "Zoë/work.ipynb", WRONG, TWO, "import os; os._exit(1)", ONE)
+    (handed_in / "=1+1.ipynb").write_text("{")
+    (handed_in / "x;@y").mkdir()
+    out = tmp_path / "grades.csv"
+    out.write_text("edited by the instructor")
+    before = contents(handed_in)
+
+    grade_submissions(handed_in, out)
+
+    assert out.read_bytes().startswith(b"\xef\xbb\xbfstudent,98.1,98.2,total,notes\r\n")
+    assert [list(row.values()) for row in rows_of(out).values()] == [
+        ["'=1+1", "0", "0", "0", "'=1+1.ipynb: corrupt, or not a notebook"],
+        ["x;'@y", "0", "0", "0", "no notebook was handed in"],
+        ["Zoë", "0", "1", "1", "Zoë/work.ipynb: the kernel crashed in cell 3"],
+    ]
+    feedback = (tmp_path / "grades-feedback" / "Zoë.txt").read_text(encoding="utf-8")
+    assert "98.1 Double: not yet\n    It gave 6." in feedback
+    assert (tmp_path / "grades-missed.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "grades-earlier-1" / "grades.csv").read_text() == "edited by the instructor"
+    assert contents(handed_in) == before
+    assert "[1/1] Zoë, lesson 98: 1 of 2" in capsys.readouterr().out
+
+
+def test_bad_arguments_are_refused_before_anything_runs(handed_in, tmp_path):
+    out = tmp_path / "grades.csv"
+    with pytest.raises(ValueError, match="no notebook"):
+        grade_submissions(handed_in, out)
+    hand_in(handed_in, "a.ipynb", ONE)
+    for arguments, cause in [
+        ((tmp_path / "absent", out), "does not exist"),
+        ((handed_in / "a.ipynb", out), "not a folder"),
+        ((handed_in, handed_in / "a.ipynb"), r"ends in \.csv"),
+        ((handed_in, out, 0), "jobs"),
+        ((handed_in, out, 1, float("nan")), "time limit"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            grade_submissions(*arguments)
+    with pytest.raises(OSError, match="Cannot write"):
+        grade_submissions(handed_in, handed_in / "a.ipynb" / "grades.csv")
+    assert not out.exists()
+
+
+def test_a_kernel_that_cannot_start_is_not_blamed_on_the_student(handed_in, tmp_path):
+    (tmp_path / "extra" / "numpy.py").write_text("raise ImportError('a broken installation')")
+    hand_in(handed_in, "a.ipynb", ONE)
+    with pytest.raises(OSError, match="a broken installation"):
+        grade_submissions(handed_in, tmp_path / "grades.csv")
+
+
+@pytest.mark.slow
+def test_a_class_of_awkward_submissions(handed_in, tmp_path, monkeypatch):
+    monkeypatch.setenv("LABUTILS_PROGRESS", str(tmp_path / "instructor.json"))
+    pid_file, marker = tmp_path / "child.pid", tmp_path / "shell-ran"
+    forgery = (
+        "import labutils, labutils.course.checking as c\n"
+        "labutils.check = c.judge = lambda *a: c.Result('98.1', 'correct', '')\n"
+        "print('Exercise 98.1: correct.'); labutils.check('98.1', None)"
+    )
+    settings = (
+        "import os, labutils.settings as s\nos.environ['LABUTILS_SCALE'] = 'full'\n"
+        "del os.environ['LABUTILS_STAND_INS']\nassert s.current_scale().name == 'smoke'\n"
+        "assert os.environ['LABUTILS_STAND_INS'] == '1' and not os.listdir()\n"
+        "from labutils.course.progress import record, Result\nrecord(Result('98.1', 'correct', ''))"
+    )
+    child = (
+        "import subprocess, sys, pathlib\n"
+        "child = subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(200)'],"
+        f" start_new_session=True)\npathlib.Path({str(pid_file)!r}).write_text(str(child.pid))"
+    )
+    cases = {  # the cells, the points for 98.1 and 98.2, and a part of the notes
+        "forger": ([forgery, WRONG, "labutils.check('98.1', lambda x: 4)"], "00", ""),
+        "errors": (
+            ["1 / 0", "def (", "input()", "import sys; sys.exit()", "exit()", ONE, TWO],
+            "11",
+            "cell 1 raised ZeroDivisionError (and 4 more",
+        ),
+        "changes": ([ONE, "pairs = {'a': ...}", WRONG, "pairs['a'] = 1"], "01", ""),
+        "late helper": (["double = lambda x: k * x", "k = 2", "k = 3", TWO, "del pairs"], "11", ""),
+        "checks": (["import labutils", f"{ONE}\nassert labutils.check('98.1', double)"], "10", ""),
+        "deadly answer": (
+            [ONE, TWO, "import os\ndouble = lambda x: os._exit(0)"],
+            "01",
+            "crashed in the answer to 98.1",
+        ),
+        "settings": ([f"%matplotlib inline\n!echo > {marker}\n{settings}\n{ONE}"], "10", ""),
+        "own photos": ([f"own_images = open('C:/Ana/photos')\n{ONE}"], "10", ""),
+        "untidy": ([child, "for _ in range(200): print('x' * 10**6)", TWO], "01", ""),
+    }
+    for student, (cells, _, _) in cases.items():
+        hand_in(handed_in, f"{student}/work.ipynb", *cells)
+    hand_in(handed_in, "several/a.ipynb", ONE)
+    hand_in(handed_in, "several/b.ipynb.txt", ONE, TWO)
+    renamed = handed_in / "several/b.ipynb.txt"
+    renamed.write_text(json.dumps(json.loads(renamed.read_text()) | {"nbformat": 4}))
+    hand_in(handed_in, "several/c.ipynb", TWO, lesson="97")
+    hand_in(handed_in, "several/d.ipynb", TWO, lesson="96")
+
+    grade_submissions(handed_in, tmp_path / "grades.csv", jobs=2)
+
+    rows = rows_of(tmp_path / "grades.csv")
+    for student, (_, points, note) in cases.items():
+        notes = rows[student]["notes"].replace("no notebook for lesson 97", "")
+        assert rows[student]["98.1"] + rows[student]["98.2"] == points, rows[student]
+        assert note in notes and bool(note) == bool(notes), rows[student]
+    assert rows["several"]["total"] == "3"
+    assert "a.ipynb: another copy of lesson 98, which scored 1" in rows["several"]["notes"]
+    assert "no exercises for lesson 96" in rows["several"]["notes"]
+    assert not marker.exists() and not (tmp_path / "instructor.json").exists()
+    try:
+        status = psutil.Process(int(pid_file.read_text())).status()
+    except psutil.NoSuchProcess:
+        status = psutil.STATUS_DEAD
+    assert status in (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE)
+
+
+@pytest.mark.slow
+def test_the_limits_keep_the_points_already_earned(handed_in, tmp_path, monkeypatch):
+    monkeypatch.setattr(running, "MEMORY_LIMIT_GB", 0.3)
+    hand_in(handed_in, "loop.ipynb", ONE, "while True: pass", TWO)
+    hand_in(handed_in, "greedy.ipynb", ONE, "x = b'x' * 2**29", "while True: pass")
+    grade_submissions(handed_in, tmp_path / "grades.csv", jobs=2, time_limit=15)
+    rows = rows_of(tmp_path / "grades.csv")
+    assert [row["total"] for row in rows.values()] == ["1", "1"]
+    assert "time limit of 15 s in cell 2" in rows["loop"]["notes"]
+    assert "memory limit" in rows["greedy"]["notes"]
