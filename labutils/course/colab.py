@@ -8,7 +8,7 @@ from nbformat import NotebookNode, v4
 
 INSTALL_CELL_ID = "colab-install"
 # Colab's own packages stay as they are (--no-deps), so the cell names those that it may lack.
-EXTRA_PACKAGES = ("filelock", "platformdirs", "simplejpeg")
+EXTRA_PACKAGES = ("filelock", "opencv-python-headless", "platformdirs", "simplejpeg", "xxhash")
 
 _GITHUB = "https://github.com/"
 _BADGE_IMAGE = "https://colab.research.google.com/assets/colab-badge.svg"
@@ -22,8 +22,8 @@ if "google.colab" in sys.modules and not importlib.util.find_spec("labutils"):
 {find_course}
     # --no-deps keeps Colab's own TensorFlow, Keras and NumPy, so no restart is needed.
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
-    packages = [course, {extras}]
-    done = subprocess.run(pip + packages, capture_output=True, text=True)
+    needs = "{extras}".split()
+    done = subprocess.run([*pip, course, *needs], capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError("The course could not be installed.\\n" + done.stderr)
     importlib.invalidate_caches()"""
@@ -64,9 +64,8 @@ def record_repository(root: Path, repository: str) -> None:
 def install_cell(repository: str | None) -> NotebookNode:
     """Every notebook's first code cell, folded to its title in both JupyterLab and Colab."""
     find_course = f'    course = "git+{_GITHUB}{repository}"' if repository else _UPLOAD_WHEEL
-    extras = ", ".join(f'"{name}"' for name in EXTRA_PACKAGES)
     return v4.new_code_cell(
-        _INSTALL.format(find_course=find_course, extras=extras),
+        _INSTALL.format(find_course=find_course, extras=" ".join(EXTRA_PACKAGES)),
         id=INSTALL_CELL_ID,
         metadata={"cellView": "form", "jupyter": {"source_hidden": True}},
     )

@@ -1,0 +1,131 @@
+"""`labutils build`, on a tiny checkout."""
+
+import io
+
+import nbformat
+import numpy as np
+import pytest
+from PIL import Image
+from tiny_course import edit, make_checkout, snapshot
+
+from labutils.cli import main
+from labutils.course.outputs import shrink_png, tidy_outputs
+from labutils.course.sources import read_lesson
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    return make_checkout(tmp_path / "checkout", monkeypatch)
+
+
+@pytest.fixture
+def source(root):
+    return root / "notebooks/source/01_first.py"
+
+
+def solution(root):
+    return nbformat.read(root / "notebooks/solutions/01_first.ipynb", as_version=4)
+
+
+def test_each_edition_keeps_its_own_half(source):
+    learner, solved = (read_lesson(source, edition).cells for edition in ("learner", "solution"))
+    assert learner[1].source == "def double(x):\n    # your turn\n    if x:\n        return ..."
+    assert solved[1].source == "def double(x):\n    return 2 * x"
+    assert learner[1].metadata == {"tags": ["exercise"]}
+    assert solved[2].source == "Twice as much."
+    assert [cell.id for cell in learner] == [solved[i].id for i in (0, 1, 3)]
+
+
+def test_ids_are_distinct_and_survive_a_new_cell(source):
+    before = [cell.id for cell in read_lesson(source, "solution").cells]
+    edit(source, "# %%\nprint", "# %%\npass\n\n# %%\npass\n\n# %%\nprint")
+    after = [cell.id for cell in read_lesson(source, "solution").cells]
+    assert set(before) < set(after) and len(set(after)) == len(before) + 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("    # END\n", "", "`# END` is missing"),
+        ("    # BLANK\n", "", "found `# END` where `# BLANK` should come"),
+        ("# if x:", "if x:", "comment it out"),
+    ],
+)
+def test_a_broken_block_is_named_and_nothing_is_written(root, source, capsys, old, new, cause):
+    edit(source, old, new)
+    assert main(["build"]) == 1
+    message = capsys.readouterr().err
+    assert "01_first.py" in message and cause in message
+    assert not list(root.rglob("*.ipynb"))
+
+
+def test_building_one_lesson_touches_no_other(root):
+    assert main(["build", "1"]) == 0
+    assert {path.name for path in root.rglob("*.ipynb")} == {"01_first.ipynb"}
+    assert solution(root).metadata.labutils == {"lesson": "01", "format": 1}
+    assert "](../../docs/guide.md#top)" in solution(root).cells[0].source
+    assert main(["build", "77"]) == 1
+
+
+def test_check_finds_edited_sources_and_orphans_and_writes_nothing(root, source, capsys):
+    main(["build"])
+    assert main(["build", "--check"]) == 0
+    edit(source, "Café", "Tea")
+    (root / "notebooks/source/02_next.py").unlink()
+    before = snapshot(root)
+    assert main(["build", "--check"]) == 1
+    message = capsys.readouterr().err
+    assert message.count("01_first.ipynb") == message.count("02_next.ipynb") == 2
+    assert snapshot(root) == before
+
+
+def test_outputs_last_until_the_code_changes(root, source, tmp_path):
+    settings = 'import os; print(os.environ["LABUTILS_SCALE"], os.environ["LABUTILS_STAND_INS"])'
+    edit(source, "# the answer", f'# the answer\n{settings}\nopen("litter", "w").close()')
+    assert main(["build", "01", "--execute", "--preview", str(tmp_path / "preview")]) == 0
+    assert "42\nquick 1" in (tmp_path / "preview/01.txt").read_text(encoding="utf-8")
+    assert not list(root.rglob("litter"))
+    assert main(["build", "01", "--check"]) == 0
+
+    edit(source, "Café", "Tea")
+    edit(source, "the answer", "a new comment")
+    main(["build", "--repository", "owner/course"])
+    assert [output.text for output in solution(root).cells[-1].outputs] == ["42\nquick 1\n"]
+    assert solution(root).metadata.executed.versions.tensorflow
+
+    edit(source, "2 * x", "3 * x")
+    main(["build"])
+    assert solution(root).cells[-1].outputs == [] and "executed" not in solution(root).metadata
+
+
+def test_a_failed_preview_keeps_what_ran_and_leaves_the_checkout_alone(root, source, tmp_path):
+    picture = "from PIL import Image\nImage.new('RGB', (8, 8))"
+    edit(source, "# the answer", f"\n\n# %%\n{picture}\n\n# %%\n1 / 0\n\n# %%\nprint('late')")
+    before = snapshot(root)
+    assert main(["build", "01", "--preview", str(tmp_path / "preview")]) == 1
+    text = (tmp_path / "preview/01.txt").read_text(encoding="utf-8")
+    assert "42" in text and "ZeroDivisionError" in text and "[not run]" in text
+    assert Image.open(tmp_path / "preview/01-1.png").size == (8, 8)
+    assert snapshot(root) == before
+
+
+def test_printed_text_is_merged_and_a_rewritten_line_keeps_its_last_state():
+    pieces = [("stdout", "a\n10%"), ("stdout", "\r100%\n"), ("stderr", "oops\n")]
+    outputs = [nbformat.v4.new_output("stream", name=name, text=text) for name, text in pieces]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(outputs=outputs)])
+    tidy_outputs(notebook)
+    assert [output.text for output in notebook.cells[0].outputs] == ["a\n100%\n", "oops\n"]
+
+
+def test_a_picture_shrinks_unless_a_palette_would_spoil_it():
+    def as_png(pixels):
+        Image.fromarray(pixels.astype(np.uint8)).save(file := io.BytesIO(), "PNG")
+        return file.getvalue()
+
+    random = np.random.default_rng(0)
+    photo = random.normal(120, 4, (96, 96, 3))
+    smaller = shrink_png(as_png(photo))
+    assert len(smaller) < 0.8 * len(as_png(photo))
+    assert np.abs(np.asarray(Image.open(io.BytesIO(smaller)).convert("RGB")) - photo).mean() < 2
+    confetti = as_png(random.integers(0, 256, (96, 96, 3)))
+    assert shrink_png(confetti) == confetti
