@@ -41,7 +41,6 @@ class Lesson(Scale):
 def start_lesson(number: str) -> Lesson:
     """Start TensorFlow quietly, set the plot style, and say which scale, device and data apply."""
     tf = import_tensorflow()
-    from labutils.images.course_sets import data_in_use
     from labutils.measure.machine import machine_report
     from labutils.plots.style import use_style
 
@@ -56,12 +55,10 @@ def start_lesson(number: str) -> Lesson:
 
     scale, machine = current_scale(), machine_report()
     device = ", ".join(machine.gpus) or "no GPU"
+    host = f"{machine.processor}, {machine.cores} cores, {machine.memory_gb:.0f} GB"
+    libraries = f"TensorFlow {machine.tensorflow}, Keras {machine.keras}"
     print(f"Lesson {number} at the {scale.name} scale")
-    print(
-        f"Device:   {device}; {machine.processor}, {machine.cores} cores, {machine.memory_gb:.0f} GB"
-    )
-    print(
-        f"Software: TensorFlow {machine.tensorflow}, Keras {machine.keras}, Python {machine.python}"
-    )
-    print(f"Data:     {data_in_use()}")
+    print(f"Device:   {device}; {host}")
+    print(f"Software: {libraries}, Python {machine.python}")
+    print("Data:     stand-ins")
     return Lesson(**asdict(scale), number=number)

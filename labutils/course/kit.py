@@ -1,0 +1,139 @@
+"""Small data that checks run answers on. Each image carries its number in its colour."""
+
+import atexit
+import shutil
+import tempfile
+import threading
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from labutils.course.exercise import NotYet
+from labutils.doctor.probes import read_epoch
+from labutils.images.image_set import ImageSet
+
+CLASS_NAMES = ["Ajwa", "Nabtat Ali", "Sokari"]
+_LEVEL, _FLOOR = 14, 20  # far enough apart to survive JPEG and resizing
+
+
+def marked_image(number: int, height: int = 24, width: int = 32) -> np.ndarray:
+    """Red and green spell `number` (under 256). Blue is a slope, so flips and turns show."""
+    image = np.empty((height, width, 3), np.uint8)
+    image[..., 0] = _FLOOR + _LEVEL * (number % 16)
+    image[..., 1] = _FLOOR + _LEVEL * (number // 16)
+    image[..., 2] = np.add.outer(np.linspace(20, 80, height), np.linspace(0, 150, width))
+    return image
+
+
+def identify(image: Any) -> int:
+    """The number of a marked image, with pixels from 0 to 255 or from 0 to 1."""
+    pixels = np.asarray(image, np.float32)
+    colour = np.median(pixels.reshape(-1, 3), axis=0) * (255 if pixels.max() <= 1.5 else 1)
+    red, green = np.round((colour[:2] - _FLOOR) / _LEVEL)
+    return int(red + 16 * green)
+
+
+@cache
+def marked_photos(count: int = 24) -> ImageSet:
+    """JPEG files laid out as Date Fruit is, sorted by class. `paths[i]` is image number i."""
+    root = Path(tempfile.mkdtemp(prefix="labutils_check_"))
+    atexit.register(shutil.rmtree, root, ignore_errors=True)
+    labels = [number * len(CLASS_NAMES) // count for number in range(count)]
+    paths = []
+    for number, label in enumerate(labels):
+        path = root / CLASS_NAMES[label] / f"{CLASS_NAMES[label]} Date ({number:03}).JPG"
+        path.parent.mkdir(exist_ok=True)
+        Image.fromarray(marked_image(number)).save(path, "JPEG", quality=95, subsampling=0)
+        paths.append(str(path))
+    return ImageSet(root, paths, labels, list(CLASS_NAMES), description="the check's photos")
+
+
+class CountedLoad:
+    """`counter.load(path, label)` decodes a photo for `map`, and `counter.calls` counts it."""
+
+    def __init__(self, size: int = 16) -> None:
+        self.size = size
+        self.calls = 0
+        self._lock = threading.Lock()
+
+    @tf.autograph.experimental.do_not_convert
+    def load(self, path: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        path = tf.ensure_shape(tf.numpy_function(self._count, [path], tf.string), [])
+        image = tf.io.decode_jpeg(tf.io.read_file(path), channels=3)
+        return tf.image.resize(image, (self.size, self.size)), label
+
+    def _count(self, path: bytes) -> bytes:
+        with self._lock:
+            self.calls += 1
+        return path
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One epoch of an answer, batch by batch."""
+
+    images: list[np.ndarray]
+    labels: list[np.ndarray]
+    numbers: list[list[int]]
+
+
+def expect_function(answer: Any, usage: str) -> None:
+    """`usage` is how the check will call it, such as "make(paths, labels)"."""
+    if not callable(answer):
+        raise NotYet(
+            f"The check calls your answer as `{usage}`, but it is a {type(answer).__name__}. "
+            "Pass the function itself, without calling it."
+        )
+
+
+def expect_loader(value: Any) -> None:
+    if value is None:
+        raise NotYet("Your function returned None. Is the `return` missing?")
+    if not isinstance(value, tf.data.Dataset | keras.utils.PyDataset):
+        raise NotYet(f"Your function returned a {type(value).__name__}, not a dataset.")
+
+
+def watch_epoch(loader: Any, limit: int = 300) -> Seen:
+    """Read one epoch of (images, labels) batches of marked images, or say why that fails."""
+    expect_loader(loader)
+    epoch = read_epoch(loader, limit)
+    if not epoch.complete:
+        raise NotYet(f"One epoch was still going after {limit} batches. Leave out `repeat()`.")
+    if not epoch.elements:
+        raise NotYet("The dataset is empty: it gave no batch at all.")
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in epoch.elements):
+        raise NotYet("Each element should be a pair: (images, labels).")
+    images, labels = ([pair[side] for pair in epoch.elements] for side in (0, 1))
+    if images[0].dtype.kind in "OSU":
+        raise NotYet("The dataset gives text or bytes, not pixels. Read and decode each file.")
+    if images[0].ndim != 4 or images[0].shape[-1] != 3:
+        nudge = " Is `batch()` missing?" if images[0].ndim == 3 else ""
+        raise NotYet(
+            f"Images come with shape {images[0].shape}, not (batch, height, width, 3).{nudge}"
+        )
+    return Seen(images, labels, [[identify(image) for image in batch] for batch in images])
+
+
+def expect_each_once_with_its_label(seen: Seen, photos: ImageSet) -> None:
+    """The correctness check that goes beside every speed-up."""
+    numbers = [number for batch in seen.numbers for number in batch]
+    counts = Counter(numbers)
+    missing = sum(number not in counts for number in range(len(photos)))
+    if missing or len(numbers) != len(photos):
+        raise NotYet(
+            f"One epoch gave {len(numbers)} images, and {missing} of the {len(photos)} photos "
+            "never came. Each photo should come exactly once, with its colours unchanged."
+        )
+    labels = np.concatenate([np.atleast_1d(batch) for batch in seen.labels])
+    if labels.ndim != 1 or labels.dtype.kind not in "iuf":
+        raise NotYet(f"A label came as {labels[0]!r}. It should be one class number.")
+    wrong = sum(photos.labels[n] != label for n, label in zip(numbers, labels, strict=True))
+    if wrong:
+        raise NotYet(f"{wrong} of {len(numbers)} images came with the wrong label.")
