@@ -16,28 +16,29 @@ class Variety(NamedTuple):
     taper: float
     wrinkles: float
     gloss: float
+    backdrop: int  # as in the real set, the grey differs a little from variety to variety
 
 
 VARIETIES = {
-    "Ajwa": Variety((36, 32, 36), (52, 40, 44), 0.26, 0.20, 0.05, 1.2, 0.5),
-    "Galaxy": Variety((128, 54, 28), (162, 92, 38), 0.27, 0.22, 0.20, 0.7, 0.3),
-    "Medjool": Variety((104, 42, 34), (142, 72, 38), 0.40, 0.24, 0.10, 1.2, 0.9),
-    "Meneifi": Variety((112, 46, 40), (142, 66, 40), 0.32, 0.19, 0.04, 0.8, 0.5),
-    "Nabtat Ali": Variety((184, 112, 44), (128, 66, 32), 0.38, 0.24, 0.12, 0.25, 0.3),
-    "Rutab": Variety((164, 104, 14), (138, 70, 14), 0.33, 0.20, 0.02, 0.15, 1.0),
-    "Shaishe": Variety((118, 78, 58), (156, 122, 72), 0.35, 0.23, 0.02, 0.9, 0.3),
-    "Sokari": Variety((186, 138, 62), (146, 96, 42), 0.30, 0.23, 0.20, 0.6, 0.15),
-    "Sugaey": Variety((160, 68, 28), (192, 118, 52), 0.40, 0.20, 0.06, 0.8, 0.5),
+    "Ajwa": Variety((36, 32, 36), (52, 40, 44), 0.27, 0.21, 0.05, 1.2, 0.5, 224),
+    "Galaxy": Variety((134, 62, 26), (160, 88, 34), 0.26, 0.21, 0.20, 0.7, 0.3, 216),
+    "Medjool": Variety((74, 36, 28), (108, 56, 32), 0.42, 0.27, 0.10, 1.2, 0.9, 232),
+    "Meneifi": Variety((118, 42, 40), (138, 54, 42), 0.33, 0.20, 0.04, 0.8, 0.5, 222),
+    "Nabtat Ali": Variety((198, 120, 50), (160, 84, 38), 0.41, 0.26, 0.12, 0.25, 0.3, 226),
+    "Rutab": Variety((172, 130, 12), (150, 98, 10), 0.34, 0.22, 0.02, 0.15, 1.0, 204),
+    "Shaishe": Variety((116, 86, 68), (148, 122, 84), 0.36, 0.24, 0.02, 0.9, 0.3, 228),
+    "Sokari": Variety((208, 168, 88), (176, 130, 60), 0.30, 0.24, 0.20, 0.6, 0.15, 220),
+    "Sugaey": Variety((172, 60, 24), (196, 96, 38), 0.41, 0.21, 0.06, 0.8, 0.5, 234),
 }
 
 
 def draw_date(rng: np.random.Generator, class_name: str, size: tuple[int, int]) -> Image.Image:
     variety = VARIETIES[class_name]
     height = min(size[1], 576)  # shading is worked out small, then enlarged
-    grey = rng.uniform(216, 234) - (16 if class_name == "Rutab" else 0)
+    grey = rng.normal(variety.backdrop, 2)
     across, down = np.meshgrid(np.linspace(-1, 1, 24), np.linspace(-1, 1, 16))
     light = grey - 7 * (across**2 + down**2) + rng.normal(0, 3) * across
-    backdrop = (light[..., None] + rng.normal(0, 0.8, 3)).clip(0, 255).astype(np.uint8)
+    backdrop = (light[..., None] + rng.normal(0, 0.4, 3)).clip(0, 255).astype(np.uint8)
     scene = Image.fromarray(backdrop).resize((height * 3 // 2, height), Image.Resampling.BILINEAR)
 
     fruit, shadow = _fruit(rng, variety, (height * 3 // 4, height))
@@ -83,7 +84,7 @@ def _fruit(
     shine = variety.gloss * (120 * glint**140 + 22 * glint**14)
 
     mix = (0.35 + 0.28 * noise(6, 6) + 0.08 * noise(30, 20) - 0.25 * along).clip(0, 1)[..., None]
-    tint = rng.uniform(0.9, 1.1) * rng.normal(1, 0.025, 3)
+    tint = rng.uniform(0.94, 1.06) * rng.normal(1, 0.015, 3)
     skin, patches = (np.float32(tint * colour) for colour in (variety.skin, variety.patches))
     colour = (skin + mix * (patches - skin)) * shade[..., None] + shine[..., None]
     opacity = (1 - radius) * width * size[1] * 170

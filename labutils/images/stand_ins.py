@@ -12,7 +12,7 @@ from labutils.images.layouts import PHOTOS, read_layout, write_table
 from labutils.images.prepared import in_threads, prepared_folder
 from labutils.images.textures import add_grain
 
-DRAWING = 2  # raise this whenever the pictures change, so that old ones are not reused
+DRAWING = 3  # raise this whenever the pictures change, so that old ones are not reused
 
 
 def stand_in(known: KnownSet, scale: str) -> ImageSet:
