@@ -1,0 +1,168 @@
+"""Where decoded images wait for the next epoch. Stores fill one image at a time, in any order."""
+
+import os
+import shutil
+import threading
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import psutil
+import xxhash
+
+from labutils.settings import data_dir
+
+FORMAT_VERSION = 1  # raise it when the file's layout or the decoded pixels change
+CHECKSUM_BYTES = 8
+SHARE_OF_MEMORY = 0.25  # the model and a validation set need room too
+SHARE_OF_DISK = 0.8
+CONTAINER_FILES = (  # (limit, statistics, the line that gives use), for cgroups 2 and 1
+    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
+    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", "rss"),
+)
+
+
+class Store:
+    """The store that keeps nothing."""
+
+    def read(self, index: int, row: np.ndarray) -> bool:
+        """Copy image `index` into `row`, and say whether it was there."""
+        return False
+
+    def write(self, index: int, row: np.ndarray) -> None:
+        """Keep `row` as image `index`."""
+
+
+class MemoryStore(Store):
+    def __init__(self, count: int, size: int) -> None:
+        self._rows = np.empty((count, size, size, 3), np.uint8)
+        self._filled = np.zeros(count, bool)
+
+    def read(self, index: int, row: np.ndarray) -> bool:
+        if not self._filled[index]:
+            return False
+        row[:] = self._rows[index]
+        return True
+
+    def write(self, index: int, row: np.ndarray) -> None:
+        self._rows[index] = row
+        self._filled[index] = True
+
+
+class DiskStore(Store):
+    """One file of equal records, each an image's pixels and then their checksum.
+
+    The checksum also covers the source file's path, length and times, and every read tests it.
+    So a record that is missing, half written, damaged or out of date is simply decoded again,
+    and neither a kill nor a second writer calls for a lock or a repair.
+    """
+
+    def __init__(self, folder: Path, paths: Sequence[str], size: int) -> None:
+        self._file = cache_file(folder, paths, size)
+        self._stamps = np.fromiter(map(_stamp, paths), np.uint64, len(paths))
+        self._record_bytes = size * size * 3 + CHECKSUM_BYTES
+        self._writable, self._stopping = True, threading.Lock()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError):
+            raise NotADirectoryError(f"cache must be a folder, but {folder} is not.") from None
+        except OSError as error:
+            self._stop_writing(error)
+
+    def read(self, index: int, row: np.ndarray) -> bool:
+        try:
+            with open(self._file, "rb", buffering=0) as file:  # not mapped, so memory stays flat
+                file.seek(index * self._record_bytes)
+                file.readinto(row.data)
+                return file.read(CHECKSUM_BYTES) == self._checksum(index, row)
+        except OSError:
+            return False
+
+    def write(self, index: int, row: np.ndarray) -> None:
+        if not self._writable:
+            return
+        try:
+            self._file.parent.mkdir(parents=True, exist_ok=True)  # it may have been cleared
+            with open(self._file, "r+b", opener=_open_or_create) as file:
+                file.seek(index * self._record_bytes)
+                file.write(row.data)
+                file.write(self._checksum(index, row))
+        except OSError as error:
+            self._stop_writing(error)
+
+    def _checksum(self, index: int, row: np.ndarray) -> bytes:
+        return xxhash.xxh3_64_digest(row.data, seed=int(self._stamps[index]))
+
+    def _stop_writing(self, error: OSError) -> None:
+        with self._stopping:  # one warning, however many threads meet the fault
+            if not self._writable:
+                return
+            self._writable = False
+        warnings.warn(
+            f"Cannot write the cache {self._file}: {error.strerror}. The data is still right, but "
+            "images that are not cached yet will be decoded again each epoch.",
+            stacklevel=2,
+        )
+
+
+def open_store(cache: str | os.PathLike[str] | None, paths: Sequence[str], size: int) -> Store:
+    """The store that `fast_dataset(cache=...)` asks for."""
+    if cache is None:
+        return Store()
+    if cache not in ("auto", "memory"):
+        return DiskStore(Path(cache).expanduser().absolute(), paths, size)
+
+    needed = len(paths) * int(size) ** 2 * 3
+    memory = free_memory()
+    if cache == "memory" and needed > memory:
+        raise MemoryError(
+            f"These images need {needed / 1e9:.1f} GB and {memory / 1e9:.1f} GB of memory is free. "
+            'Use cache="auto", a folder, or a smaller size.'
+        )
+    if cache == "memory" or needed <= SHARE_OF_MEMORY * memory:
+        return MemoryStore(len(paths), size)
+
+    folder = data_dir() / "cache"
+    if cache_file(folder, paths, size).exists() or needed <= SHARE_OF_DISK * free_disk(folder):
+        return DiskStore(folder, paths, size)
+    warnings.warn(
+        f"There is no room for a {needed / 1e9:.1f} GB cache in memory or in {folder}, so each "
+        "epoch will decode again. Pass cache= a folder on a larger disk, or a smaller size.",
+        stacklevel=3,
+    )
+    return Store()
+
+
+def cache_file(folder: Path, paths: Sequence[str], size: int) -> Path:
+    key = xxhash.xxh3_64()
+    for path in paths:
+        key.update(os.fsencode(os.path.abspath(path)) + b"\0")
+    return folder / f"fast_dataset-v{FORMAT_VERSION}-{size}px-{key.hexdigest()}.cache"
+
+
+def free_memory() -> int:
+    """Bytes free on the machine, or in the container when that has fewer."""
+    free = psutil.virtual_memory().available
+    for limit_file, use_file, field in CONTAINER_FILES:
+        try:
+            use = dict(line.split() for line in Path(use_file).read_text().splitlines())
+            free = min(free, int(Path(limit_file).read_text()) - int(use[field]))
+        except (OSError, ValueError, KeyError):  # no container, or no limit
+            continue
+    return free
+
+
+def free_disk(folder: Path) -> int:
+    return shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+
+
+def _stamp(path: str) -> int:
+    """A number that changes when the file does. ctime catches an edit that restores mtime."""
+    stat = os.stat(path)
+    facts = (os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return xxhash.xxh3_64_intdigest(ascii(facts).encode())
+
+
+def _open_or_create(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o666)

@@ -1,0 +1,150 @@
+import errno
+import os
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from labutils import fast_dataset
+from labutils.recipe import stores
+
+RECORD = 8 * 8 * 3 + stores.CHECKSUM_BYTES
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def levels(numbered, folder, epoch):
+    """Each image's number as its pixels show it, through a new dataset on the same cache."""
+
+    def read(images=numbered, size=8):
+        pixels, _ = epoch(fast_dataset(images, size, 4, training=False, cache=folder))
+        assert np.ptp(pixels, axis=(1, 2, 3)).max() <= 1
+        return np.rint(pixels[:, 0, 0, 0] / 20).tolist()
+
+    return read
+
+
+def test_a_later_dataset_decodes_nothing(levels, decodes, folder):
+    assert levels() == levels() == list(range(11))
+    assert len(decodes) == 11
+    (file,) = folder.iterdir()
+    assert file.name.startswith("fast_dataset-v1-8px-")
+
+
+def test_other_files_sizes_and_labels_are_never_stale(levels, numbered, folder, epoch):
+    levels()
+    assert levels(size=9) == list(range(11))
+    assert levels(replace(numbered, paths=numbered.paths[::-1])) == list(range(10, -1, -1))
+    relabelled = replace(numbered, labels=[3] * 11)
+    assert set(epoch(fast_dataset(relabelled, 8, cache=folder))[1]) == {3}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows keeps no time of last change but mtime")
+def test_an_edit_that_keeps_length_and_mtime_is_noticed(levels, numbered, decodes):
+    path = numbered.paths[0]
+    Image.new("RGB", (9, 9), (0, 0, 0)).save(path, "BMP")
+    levels()
+    before = os.stat(path)
+    while os.stat(path).st_ctime_ns == before.st_ctime_ns:  # some clocks tick slowly
+        Image.new("RGB", (9, 9), (100, 100, 100)).save(path, "BMP")
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        time.sleep(0.01)
+    assert levels()[0] == 5
+    assert decodes[11:] == [path]
+
+
+def test_holes_torn_records_and_a_cut_file_cost_only_those_images(levels, decodes, folder):
+    levels()
+    (file,) = folder.iterdir()
+    data = bytearray(file.read_bytes())
+    data[2 * RECORD : 3 * RECORD] = bytes(RECORD)
+    data[5 * RECORD + 17] ^= 64
+    file.write_bytes(data[: 10 * RECORD + 50])
+    assert levels() == levels() == list(range(11))
+    assert sorted(Path(path).stem for path in decodes[11:]) == ["10", "2", "5"]
+
+
+def test_writers_can_share_a_cache(levels, decodes):
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda _: levels(), range(3))) == [list(range(11))] * 3
+    decodes.clear()
+    levels()
+    assert not decodes
+
+
+def test_the_cache_can_be_cleared_while_in_use(numbered, folder, epoch):
+    data = fast_dataset(numbered, 8, training=False, cache=folder)
+    before = epoch(data)[0]
+    shutil.rmtree(folder)
+    assert np.array_equal(epoch(data)[0], before)
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_a_full_disk_warns_and_loses_nothing(levels, monkeypatch):
+    def full(path, flags):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(stores, "_open_or_create", full)
+    with pytest.warns(UserWarning, match="No space left") as caught:
+        assert levels() == list(range(11))
+    assert sum("No space left" in str(warning.message) for warning in caught) == 1
+
+
+def test_a_file_is_not_a_cache_folder(numbered):
+    with pytest.raises(NotADirectoryError, match="0.JPG"):
+        fast_dataset(numbered, cache=numbered.paths[0])
+
+
+def test_auto_goes_by_the_room_there_is(numbered, monkeypatch):
+    def chosen(memory, disk, cache="auto"):
+        monkeypatch.setattr(stores, "free_memory", lambda: memory)
+        monkeypatch.setattr(stores, "free_disk", lambda folder: disk)
+        return type(stores.open_store(cache, numbered.paths, 8))
+
+    assert chosen(10**6, 0) is stores.MemoryStore
+    assert chosen(3000, 10**6) is stores.DiskStore
+    with pytest.warns(UserWarning, match="no room"):
+        assert chosen(3000, 2000) is stores.Store
+    with pytest.raises(MemoryError, match="smaller size"):
+        chosen(2000, 10**6, "memory")
+
+
+def test_a_containers_limit_counts(tmp_path, monkeypatch):
+    limit, use = tmp_path / "limit", tmp_path / "use"
+    monkeypatch.setattr(stores, "CONTAINER_FILES", [(limit, use, "anon")])
+    use.write_text("anon 300\nfile 600\n")
+    limit.write_text("1000\n")
+    assert stores.free_memory() == 700
+    limit.write_text("max\n")
+    assert stores.free_memory() > 1000
+
+
+WRITER = """
+import sys, pathlib, numpy as np
+from labutils.recipe.stores import DiskStore
+store = DiskStore(pathlib.Path(sys.argv[1]), sys.argv[2:], 300)
+while True:
+    for n in range(11):
+        store.write(n, np.full((300, 300, 3), 20 * n, np.uint8))
+    print(flush=True)
+"""
+
+
+def test_a_killed_writer_leaves_a_usable_cache(numbered, folder, levels, decodes):
+    command = [sys.executable, "-c", WRITER, folder, *numbered.paths]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as writer:
+        assert writer.stdout.readline()
+        writer.kill()
+    assert levels(size=300) == list(range(11))
+    assert not decodes
