@@ -182,10 +182,20 @@ def bmp(file: BinaryIO) -> Header:
     return header
 
 
+def _require_tiff_tags(file: BinaryIO, order: str, offset: int) -> None:
+    """The tags often come last, and so are the first thing that a cut file loses."""
+    file.seek(offset)
+    (count,) = struct.unpack(order + "H", _read(file, 2))
+    for kind, values, place in struct.iter_unpack(order + "2xHII", _read(file, 12 * count)):
+        if (length := values * {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 7: 1}.get(kind, 0)) > 4:
+            _require_length(file, place + length)
+
+
 def tiff(file: BinaryIO) -> Header:
     start = _read(file, 16)
-    if start[2:4] in (b"*\0", b"\0*"):  # the header is often last, and so the first thing lost
-        _require_length(file, int.from_bytes(start[4:8], "little" if start[2] else "big") + 14)
+    if start[2:4] in (b"*\0", b"\0*"):  # not BigTIFF
+        order = "<" if start[2] else ">"
+        _require_tiff_tags(file, order, *struct.unpack_from(order + "I", start, 4))
     file.seek(0)
     image = TiffImagePlugin.TiffImageFile(file)
     tags = image.tag_v2
@@ -193,9 +203,9 @@ def tiff(file: BinaryIO) -> Header:
         raise ValueError("unsupported: a camera RAW file; export it as JPEG")
     if image.mode in ("I", "F"):
         raise ValueError("unsupported: a signed, 32-bit or floating-point TIFF has no fixed white")
-    width, height, orientation = tags[Tag.ImageWidth], tags[Tag.ImageLength], tags.get(274, 1)
-    orientation = orientation if orientation in range(1, 9) else 1
-    header = Header("TIFF", width, height, orientation, bit_depth=tags.get(258, (1,))[0])
+    orientation = tags[Tag.Orientation] if tags.get(Tag.Orientation) in range(1, 9) else 1
+    depth = tags.get(Tag.BitsPerSample, (1,))[0]
+    header = Header("TIFF", tags[Tag.ImageWidth], tags[Tag.ImageLength], orientation, 3, depth)
     offsets = tags.get(Tag.StripOffsets) or tags.get(Tag.TileOffsets, ())
     lengths = tags.get(Tag.StripByteCounts) or tags.get(Tag.TileByteCounts, ())
     _require_length(file, max(map(sum, zip(offsets, lengths, strict=False)), default=0))

@@ -7,6 +7,7 @@ from pathlib import Path
 from labutils.images.class_folders import open_class_folders
 from labutils.images.formats import StrPath
 from labutils.images.image_set import ImageSet
+from labutils.images.label_table import open_labelled
 
 _SHOWN = 5
 
@@ -26,7 +27,12 @@ def open_images(path: StrPath, labels: StrPath | None = None) -> ImageSet:
             "and pass a label table as labels=."
         )
     notes: list[str] = []
-    images = open_class_folders(root, notes)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")  # remarks on odd tags, naming no file
+        if labels is None:
+            images = open_class_folders(root, notes)
+        else:
+            images = open_labelled(root, labels, notes)
     if not images.paths:
         raise ValueError(f"Found no usable image in {images.root}.{_first_skipped(images)}")
     if images.skipped:

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from labutils.images.formats import UnreadableImage, is_meant_as_image, read_header
 
 Skipped = list[tuple[str, str]]
+MANY_FILES = 5_000  # progress shows at once from here on, and otherwise after a second
 
 _CLUTTER = {
     *("__macosx", "icon\r", "thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin"),
@@ -24,8 +25,8 @@ def is_clutter(name: str) -> bool:
 
 
 def composed(text: str) -> str:
-    """One spelling for accents: macOS may store "é" as "e" followed by an accent."""
-    return unicodedata.normalize("NFC", text)
+    """One spelling for text that looks alike: macOS may store "é" as "e" and then an accent."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ")
 
 
 def list_folder(folder: str | Path, skipped: Skipped) -> tuple[list[str], list[str]]:
@@ -85,7 +86,7 @@ def list_files(root: Path, skipped: Skipped) -> list[str]:
 def find_unreadable(paths: Sequence[str]) -> dict[str, str]:
     """The reason for each file whose header or trailer shows that it cannot be used."""
     reasons = {}
-    delay = 0 if len(paths) >= 5_000 else 1
+    delay = 0 if len(paths) >= MANY_FILES else 1
     for path in tqdm(paths, "Checking images", unit=" files", delay=delay, leave=False):
         try:
             path.encode()
