@@ -10,6 +10,8 @@ from functools import cached_property
 from itertools import count
 from pathlib import Path
 
+from labutils.images.catalogue import known_set
+from labutils.images.real_copies import find_copy, stand_ins_forced
 from labutils.quiet_import import import_tensorflow
 from labutils.settings import Scale, current_scale
 
@@ -60,5 +62,14 @@ def start_lesson(number: str) -> Lesson:
     print(f"Lesson {number} at the {scale.name} scale")
     print(f"Device:   {device}; {host}")
     print(f"Software: {libraries}, Python {machine.python}")
-    print("Data:     stand-ins")
+    print(f"Data:     {_data_in_use()}")
     return Lesson(**asdict(scale), number=number)
+
+
+def _data_in_use() -> str:
+    sets = [known_set(name) for name in ("date_fruit", "cassava")]
+    real = [not stand_ins_forced() and find_copy(known)[0] is not None for known in sets]
+    return ", ".join(
+        f"real {known.title}" if is_real else f"{known.title} stand-in"
+        for known, is_real in zip(sets, real, strict=True)
+    )

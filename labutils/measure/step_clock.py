@@ -34,6 +34,7 @@ class StepClock(keras.callbacks.Callback):
     def __init__(self, recorder: Recorder | None, traced_epoch: int, first_epoch: int) -> None:
         super().__init__()
         self.steps: list[Step] = []
+        self.metrics: dict[int, dict[str, Any]] = {}  # by epoch, counted from 1
         self.first_batch: Any = None
         self._recorder, self._traced_epoch = recorder, traced_epoch
         self._epoch = first_epoch
@@ -51,6 +52,7 @@ class StepClock(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.stop_recording()
+        self.metrics[epoch + 1] = dict(logs or {})
 
     def stop_recording(self) -> None:
         if self._recorder:

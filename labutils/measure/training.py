@@ -92,13 +92,13 @@ def timed_fit(
     with tempfile.TemporaryDirectory() as scratch, gpu.GpuMonitor() as monitor:
         recorder = Recorder(LOG_FOLDER if profile else Path(scratch), name)
         clock = StepClock(recorder if profile or fused else None, traced_epoch, first_epoch)
-        callbacks = [clock, *(fit_options.pop("callbacks", None) or [])]
+        callbacks = [*(fit_options.pop("callbacks", None) or []), clock]
         options = {"verbose": 0, **fit_options}
         if isinstance(data, tf.data.Dataset):
             options.setdefault("shuffle", False)  # it has no effect on a dataset, and Keras warns
         try:
             with keras_internals.train_function_wrapped(model, clock.wrap):
-                history = model.fit(data, epochs=epochs, callbacks=callbacks, **options)
+                model.fit(data, epochs=epochs, callbacks=callbacks, **options)
         finally:
             clock.stop_recording()
         if not clock.steps:
@@ -115,7 +115,7 @@ def timed_fit(
     step_seconds = seconds / len(steady) / batches_a_call
     return Run(
         name=name,
-        epochs=_epoch_table(steps, history),
+        epochs=_epoch_table(steps, clock.metrics),
         wait_share=sum(step.wait for step in steady) / seconds,
         step_seconds=step_seconds,
         images_per_second=sum(step.images for step in steady) / seconds,
@@ -134,18 +134,13 @@ def _steady(steps: list[Step], traced_epoch: int | None) -> list[Step]:
     return untraced or later or warm or steps[-1:]
 
 
-def _epoch_table(steps: list[Step], history: keras.callbacks.History) -> pd.DataFrame:
+def _epoch_table(steps: list[Step], metrics: dict[int, dict[str, Any]]) -> pd.DataFrame:
     table = pd.DataFrame(
         [(step.epoch + 1, step.end - step.start, step.wait, step.images) for step in steps],
         columns=["epoch", "seconds", "wait_seconds", "images"],
     )
     table = table.groupby("epoch").sum()
-    numbers = [epoch + 1 for epoch in history.epoch]
-    for metric, values in history.history.items():
-        # With validation_freq, a validation metric has a value for only some epochs.
-        every = len(numbers) // len(values)
-        table[metric] = pd.Series(dict(zip(numbers[every - 1 :: every], values, strict=False)))
-    return table
+    return table.join(pd.DataFrame.from_dict(metrics, orient="index"))
 
 
 def _estimate_fused(

@@ -1,0 +1,71 @@
+import sys
+import time
+
+import pytest
+import tensorflow as tf
+
+import labutils
+from labutils.course import checking, kit
+
+
+def empty_body(count, size):
+    pass
+
+
+@pytest.mark.parametrize("blank", [None, ..., empty_body, lambda *_: labutils.todo()])
+def test_a_blank_is_not_attempted(blank):
+    assert labutils.check("00.1", blank).status == "not attempted"
+
+
+def test_a_blank_inside_a_mapped_function_is_not_attempted():
+    def answer(dataset, steps):
+        return dataset.map(lambda images, labels: labutils.todo())
+
+    assert labutils.check("01.2", answer).status == "not attempted"
+
+
+@pytest.mark.parametrize(
+    ("answer", "saying"),
+    [(lambda *_: 1 / 0, "ZeroDivisionError: division by zero"), (lambda *_: sys.exit(1), "Exit")],
+)
+def test_an_error_is_a_verdict(answer, saying):
+    result = labutils.check("00.1", answer)
+    assert result.status == "not yet" and saying in result.message
+
+
+def test_an_endless_loop_is_stopped(monkeypatch):
+    turns = []
+
+    def spin(*_):
+        while True:
+            turns.append(time.sleep(0.01))
+
+    monkeypatch.setattr(checking, "TIME_LIMIT_SECONDS", 0.2)
+    assert "never finished" in labutils.check("00.1", spin).message
+    so_far = len(turns)
+    time.sleep(0.2)
+    assert len(turns) <= so_far + 1
+
+
+def test_a_learners_text_stays_text():
+    shown = labutils.check("00.1", lambda *_: "<script>").to_html()
+    assert "&lt;script&gt;" in shown and "<script>" not in shown
+
+
+def test_an_unknown_id_is_explained():
+    assert "no exercise '99.1'" in labutils.check("99.1", len).message
+
+
+def test_hints_come_one_at_a_time(capsys, monkeypatch):
+    monkeypatch.setattr(checking, "_hints_given", checking.Counter())
+    counts = []
+    for _ in range(4):
+        labutils.hint("00.1")
+        counts.append(capsys.readouterr().out.count("Hint "))
+    assert counts == [1, 2, 3, 3]
+
+
+def test_a_marked_photo_is_known_after_jpeg_resizing_and_rescaling():
+    photos = kit.marked_photos(60)
+    images = [tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(p)), (7, 7)) for p in photos.paths]
+    assert [kit.identify(image / 255) for image in images] == list(range(60))

@@ -1,0 +1,64 @@
+"""The GPU readers, on made-up readings."""
+
+import os
+import sys
+from dataclasses import replace
+
+import pytest
+import tensorflow as tf
+from slow_loaders import slow_dataset
+
+import labutils
+from labutils.measure import gpu
+from labutils.models import simulated_accelerator
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the make-believe nvidia-smi is a script")
+def test_a_gpu_run_reports_utilisation_memory_and_the_cross_check(tmp_path, monkeypatch):
+    program = tmp_path / "nvidia-smi"
+    program.write_text(
+        f"#!{sys.executable}\nimport time\nfor _ in range(3000):\n"
+        "    print('[N/A]\\n40', flush=True)\n    time.sleep(0.02)\n"
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(gpu, "has_gpu", lambda: True)
+    monkeypatch.setattr(tf.config.experimental, "reset_memory_stats", lambda device: None)
+    monkeypatch.setattr(tf.config.experimental, "get_memory_info", lambda device: {"peak": 3e8})
+
+    run = labutils.timed_fit(simulated_accelerator(0.1), slow_dataset(0.1, 6, overlap=False))
+    assert (run.gpu_utilisation, run.gpu_peak_memory_mb) == (pytest.approx(0.4), 300)
+    assert run.wait_share_three_runs == pytest.approx(run.wait_share, abs=0.08)
+    assert "GPU 40% busy" in repr(run)
+
+
+def test_utilisation_counts_only_readings_taken_during_steps():
+    monitor = gpu.GpuMonitor()
+    monitor.readings = [(0.5, 0.0), (1.5, 0.6), (2.5, 0.0), (3.5, 1.0)]
+    assert monitor.utilisation([(1, 2), (3, 4)]) == pytest.approx(0.8)
+    assert monitor.utilisation([(8, 9)]) is None
+
+
+@pytest.fixture(scope="module")
+def linux_without_a_gpu():
+    nothing = {"gpus": (), "driver": None, "cuda_libraries": False, "ptxas": False}
+    plain = {"system": "Linux", "cuda_build": "12.5", "colab": False, "gpus_hidden": False}
+    return replace(labutils.machine_report(), **nothing, **plain)
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({}, "No NVIDIA driver"),
+        ({"system": "Windows", "driver": "560"}, "WSL2"),
+        ({"system": "Darwin"}, "no CUDA"),
+        ({"colab": True}, "Change runtime type"),
+        ({"driver": "560"}, "and-cuda"),
+        ({"driver": "560", "gpus_hidden": True}, "CUDA_VISIBLE_DEVICES"),
+        ({"driver": "450", "cuda_libraries": True}, "too old"),
+        ({"gpus": ("T4",)}, "ptxas"),
+        ({"gpus": ("T4",), "ptxas": True}, "nothing to fix"),
+    ],
+)
+def test_each_way_of_having_no_gpu_gets_its_fix(linux_without_a_gpu, changes, advice):
+    assert advice in repr(replace(linux_without_a_gpu, **changes))

@@ -1,0 +1,61 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+from labutils import plots
+from labutils.measure.training import Run
+
+AWKWARD = r"$\nonsense$ <b>"  # matplotlib fails on this if it takes it for mathematics
+
+
+@pytest.fixture(autouse=True)
+def figures_are_drawn_and_closed():
+    yield
+    plt.gcf().canvas.draw()
+    plt.close("all")
+
+
+@pytest.fixture
+def run():
+    columns = {"seconds": [3, 2], "wait_seconds": [1, 1.5], "images": 8, "loss": [2, 1]}
+    table = pd.DataFrame({**columns, "accuracy": [0.2, 0.5], "val_accuracy": 0.3}, index=[1, 2])
+    return Run(AWKWARD, table, wait_share=0.75, step_seconds=0.1, images_per_second=4)
+
+
+def test_bars_show_their_values_and_unit():
+    plots.bars({AWKWARD: 1234.5, "b": 0.01234}, "seconds", AWKWARD)
+    axes = plt.gcf().axes[0]
+    assert [text.get_text() for text in axes.texts] == ["1,234", "0.0123"]
+    assert axes.get_xlabel() == "seconds"
+
+
+@pytest.mark.parametrize(("fastest", "scale"), [(50, "linear"), (5000, "log")])
+def test_a_lopsided_race_says_that_its_axis_is_logarithmic(fastest, scale):
+    columns = [f"{e}_{x}" for e in ("first", "later") for x in ("images_per_s", "min", "max")]
+    plots.race(pd.DataFrame({name: [10, fastest] for name in columns}, index=[AWKWARD, "b"]))
+    axes = plt.gcf().axes[0]
+    assert axes.get_xscale() == scale
+    assert ("logarithmic" in axes.get_xlabel()) == (scale == "log")
+
+
+def test_epoch_bars_stack_waiting_on_training(run):
+    plots.epoch_times(run)
+    assert [bar.get_height() for bar in plt.gcf().axes[0].patches] == [2, 0.5, 1, 1.5]
+
+
+def test_learning_curves_show_validation_and_the_baseline(run):
+    plots.learning_curves(run, baseline=0.6)
+    assert [line.get_ydata()[-1] for line in plt.gcf().axes[1].lines] == [0.5, 0.3, 0.6]
+
+
+@pytest.mark.parametrize("white", [1.0, 255.0])
+def test_samples_take_either_pixel_range_and_one_hot_labels(white):
+    plots.samples(np.full((2, 4, 4, 3), white / 2), np.eye(2)[::-1], [AWKWARD, "fig"])
+    axes = plt.gcf().axes[0]
+    assert (axes.get_title(), axes.images[0].get_array().max()) == ("fig", 0.5)
+
+
+def test_an_unprofiled_run_says_how_to_get_a_trace(run):
+    with pytest.raises(ValueError, match="profile=True"):
+        plots.profile(run)
