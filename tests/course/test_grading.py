@@ -7,7 +7,9 @@ import psutil
 import pytest
 
 from labutils.course import checks
+from labutils.course.exercise import exercises_of
 from labutils.course.grading import classroom, grade_submissions, running
+from labutils.course.sources import lesson_sources, read_lesson
 
 CHECKS = """
 from labutils.course.exercise import NotYet, exercise
@@ -184,3 +186,15 @@ def test_the_limits_keep_the_points_already_earned(handed_in, tmp_path, monkeypa
     assert [row["total"] for row in rows.values()] == ["1", "1"]
     assert "time limit of 15 s in cell 2" in rows["loop"]["notes"]
     assert "memory limit" in rows["greedy"]["notes"]
+
+
+@pytest.mark.slow
+def test_lesson_01_earns_everything_solved_and_nothing_blank(tmp_path):
+    for edition in ("solution", "learner"):
+        (tmp_path / "in" / edition).mkdir(parents=True)
+        notebook = read_lesson(lesson_sources()["01"], edition)
+        (tmp_path / "in" / edition / "work.ipynb").write_text(json.dumps(notebook))
+    grade_submissions(tmp_path / "in", tmp_path / "grades.csv")
+    rows = rows_of(tmp_path / "grades.csv").values()
+    full_marks = len(exercises_of("01"))
+    assert [(int(row["total"]), row["notes"]) for row in rows] == [(0, ""), (full_marks, "")]
