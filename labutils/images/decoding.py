@@ -1,5 +1,6 @@
 """Decode any supported file to upright 8-bit RGB."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,6 +40,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_LOST_PIXELS = re.compile("premature end|bad Huffman code|instead of RST", re.IGNORECASE)
 _limit_lock = threading.Lock()
 
 
@@ -59,6 +61,8 @@ def read_rgb(path: StrPath, at_least: tuple[int, int] | None = None) -> Image.Im
 
 
 def _decode(file: BinaryIO, header: Header, at_least: tuple[int, int] | None) -> Image.Image:
+    if header.format == "JPEG":
+        _require_all_pixels(file, header)
     image = _OPENERS[header.format](file)
     if at_least:
         image.draft(None, (at_least[1], at_least[0]) if header.orientation > 4 else at_least)
@@ -72,6 +76,19 @@ def _decode(file: BinaryIO, header: Header, at_least: tuple[int, int] | None) ->
     rgb = _over_white(image, file, header)
     rgb.info = {}  # or a saved copy would carry an orientation or colour key that no longer holds
     return rgb.transpose(_TURNS[orientation]) if orientation in _TURNS else rgb
+
+
+def _require_all_pixels(file: BinaryIO, header: Header) -> None:
+    """Pillow paints grey over a hole in a JPEG. A strict decoder, at its smallest scale, tells."""
+    try:
+        import simplejpeg
+
+        colours = "CMYK" if header.components == 4 else "GRAY"
+        simplejpeg.decode_jpeg(file.read(), colours, min_height=1, min_width=1)
+    except (ImportError, ValueError) as error:  # it also objects to faults that lose nothing
+        if _LOST_PIXELS.search(str(error)):
+            raise
+    file.seek(0)
 
 
 def _over_white(image: Image.Image, file: BinaryIO, header: Header) -> Image.Image:

@@ -64,9 +64,9 @@ def open_labelled(root: Path, labels: StrPath, notes: list[str]) -> ImageSet:
 
 
 def _locate(root: Path, table: Path) -> Path:
-    inner = list_folder(root, [])[0]
+    inner = [Path(folder) for folder in list_folder(root, [])[0]]
     for folder in [root, Path.cwd(), root.parent, *(inner if len(inner) == 1 else [])]:
-        if (found := Path(folder, table)).is_file():
+        if (found := folder / table).is_file():
             return found
     places = "" if table.is_absolute() else f" in {root}, beside it or in the current folder"
     raise FileNotFoundError(f"There is no label table {table}{places}.")

@@ -108,6 +108,15 @@ def test_damage_and_absence_name_the_file(decode, tmp_path):
         read_rgb(tmp_path / "gone.jpg")
 
 
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+def test_a_jpeg_with_a_hole_is_damaged_but_stray_bytes_are_not(decode, mode):
+    pytest.importorskip("simplejpeg")
+    data = encoded(picture(320, 320).convert(mode))
+    with pytest.raises(UnreadableImage, match=r"é \[1\]\.jpg.*damaged"):
+        decode(data[:-900] + data[-2:])
+    assert difference(decode(data[:-2] + b"padding" * 9 + data[-2:]), decode(data)) == 0
+
+
 @pytest.mark.parametrize("limit", [1000, 100])  # Pillow would warn, then raise
 def test_pillows_limit_neither_applies_nor_changes(tmp_path, monkeypatch, limit):
     paths = [put(tmp_path / format, encoded(picture(), format)) for format in FORMATS]
