@@ -23,11 +23,11 @@ def small_cnn(num_classes: int, size: int | None) -> keras.Model:
     for filters in (16, 32, 64):
         body += [
             layers.Conv2D(filters, 3, strides=2, padding="same", use_bias=False),
-            layers.BatchNormalization(momentum=0.8),  # settles within a few dozen steps
+            layers.BatchNormalization(momentum=0.6),  # settles within a few steps
             layers.ReLU(),
         ]
-    body.append(layers.GlobalAveragePooling2D())
-    return _classifier("small_cnn", size, body, num_classes, learning_rate=3e-3)
+    body.append(layers.Flatten() if size else layers.GlobalMaxPooling2D())  # None: any size
+    return _classifier("small_cnn", size, body, num_classes, learning_rate=4e-4)
 
 
 def benchmark_cnn(num_classes: int, size: int) -> keras.Model:
