@@ -1,0 +1,158 @@
+"""What a pipeline's structure says, before anything runs."""
+
+import os
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from labutils.doctor.sampling import rank_of
+from labutils.doctor.tf_internals import Stage
+
+PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+DECODING_OPS = {"DecodeJpeg", "DecodeAndCropJpeg", "DecodePng", "DecodeImage", "DecodeWebP"}
+DECODING_OPS |= {"DecodeBmp", "DecodeGif"}
+SELECTING = ("take", "skip", "shard", "filter")
+
+
+def is_origin(stage: Stage) -> bool:
+    """Does this stage make the rows (paths, records or images) that the rest works on?"""
+    if stage.kind in ("flat_map", "interleave"):
+        return not any(s.kind in ("batch", "window") for s in stage.walk())
+    if stage.kind == "unbatch":
+        return not stage.upstream("batch")
+    return stage.kind == "opaque" or not stage.inputs
+
+
+def origins(stage: Stage) -> list[Stage]:
+    """The last origin on each branch, leaving out endless supplies of seeds or numbers."""
+    if is_origin(stage):
+        return [] if is_counter(stage) else [stage]
+    return list(dict.fromkeys(origin for source in stage.inputs for origin in origins(source)))
+
+
+def is_counter(stage: Stage) -> bool:
+    """`Dataset.random`, `Dataset.counter` or the numbers of `enumerate`, and what they feed."""
+    if stage.name == "Tensor" and rank_of(stage.dataset.element_spec) == 0:
+        return not isinstance(stage.dataset.element_spec, tuple | dict)
+    if stage.inputs:
+        return not is_origin(stage) and all(map(is_counter, stage.inputs))
+    return stage.name == "Random" or int(stage.dataset.cardinality()) > 2**60
+
+
+def spine(stage: Stage) -> Iterator[Stage]:
+    """From the output back to the origin, or to the point where branches of data meet."""
+    yield stage
+    sources = [source for source in stage.inputs if not is_counter(source)]
+    if len(sources) == 1 and not is_origin(stage):
+        yield from spine(sources[0])
+
+
+def every_epoch(stage: Stage) -> list[Stage]:
+    """The stages that still run once the caches are full."""
+    if stage.kind == "cache" and not is_endless(stage):
+        return []
+    return list(
+        dict.fromkeys([s for source in stage.inputs for s in every_epoch(source)] + [stage])
+    )
+
+
+def grouping(stage: Stage) -> int:
+    """How many of the origin's rows one element holds."""
+    if is_origin(stage) or stage.kind == "unbatch":
+        return 1
+    below = max(grouping(source) for source in stage.inputs)
+    return below * stage.number("batch_size") if stage.kind == "batch" else below
+
+
+def is_endless(stage: Stage) -> bool:
+    if stage.kind == "take" and stage.number("count") >= 0:
+        return False
+    if stage.kind == "repeat" and stage.number("count") < 0:
+        return True
+    if stage.kind == "zip":
+        return all(map(is_endless, stage.inputs))
+    if stage.kind == "sample_from_datasets":
+        return any(map(is_endless, stage.inputs[1:]))
+    return any(map(is_endless, stage.inputs)) or (not stage.inputs and stage.name == "Random")
+
+
+def is_finished_file_cache(stage: Stage) -> bool:
+    on_disk = stage.name == "Cache" and stage.cache_path
+    return bool(on_disk) and os.path.exists(f"{stage.cache_path}.index")
+
+
+def runs_python(stage: Stage) -> bool:
+    return bool(stage.ops & PYTHON_OPS)
+
+
+def is_generator(stage: Stage) -> bool:
+    return "GeneratorDataset" in stage.ops
+
+
+def random_ops(stage: Stage) -> set[str]:
+    drawing = ("Random", "TruncatedNormal", "Multinomial", "SampleDistorted", "Stateful")
+    return {
+        op
+        for op in stage.ops
+        if any(word in op for word in drawing)
+        and not any(word in op for word in ("Dataset", "Index", "GetKey", "GetAlg", "Call"))
+    }
+
+
+def is_stateless_random(stage: Stage) -> bool:
+    """Does it draw random numbers, from nothing but the seeds that it is given?"""
+    drawn = random_ops(stage)
+    has_state = any(op.startswith(("Assign", "Rng")) for op in stage.ops)
+    return bool(drawn) and all(op.startswith("Stateless") for op in drawn) and not has_state
+
+
+def has_constant_seed(stage: Stage) -> bool:
+    """Is one of a map's stateless random ops fed by constants alone?"""
+    constant: set[str] = set()
+    for op in stage.graph.get_operations():  # in the order of their making, so inputs come first
+        fed_by_constants = all(tensor.op.name in constant for tensor in op.inputs)
+        if op.type == "StatelessRandomGetKeyCounter" and fed_by_constants:
+            return True
+        varies = op.type == "Placeholder" or op.op_def.is_stateful or op.type in PYTHON_OPS
+        if fed_by_constants and not varies:
+            constant.add(op.name)
+    return False
+
+
+def handles_images(stage: Stage) -> bool:
+    """Does it turn existing images into others? Making noise out of a number does not count."""
+    if not holds_images(stage):
+        return False
+    if stage.ops & (DECODING_OPS | {"ReadFile"}):
+        return True
+    specs = tf.nest.flatten([source.dataset.element_spec for source in stage.inputs])
+    if any(getattr(spec, "dtype", None) == tf.string for spec in specs):
+        return True
+    gathers = stage.kind == "map" and any(
+        op.type in ("GatherV2", "StridedSlice") and (op.inputs[0].shape.rank or 0) > 3
+        for op in stage.graph.get_operations()
+    )
+    return gathers or any(map(holds_images, stage.inputs))
+
+
+def holds_images(stage: Stage) -> bool:
+    least = 3 if grouping(stage) > 1 else 2
+    specs = tf.nest.flatten(stage.dataset.element_spec)
+    return any(rank_of(spec) >= least for spec in specs)
+
+
+def title(stage: Stage) -> str:
+    """A stage as its author would know it."""
+    if is_generator(stage):
+        return "from_generator"
+    if stage.kind in ("map", "flat_map", "interleave"):
+        return f"{stage.kind}({stage.function_name})"
+    if stage.kind == "shuffle":
+        return f"shuffle({stage.number('buffer_size')})"
+    if stage.kind == "slices":
+        return "from_tensor_slices" if stage.name == "TensorSlice" else "range"
+    return stage.name.lower() if stage.kind == "cache" else _plain_name(stage)
+
+
+def _plain_name(stage: Stage) -> str:
+    return f"{stage.name}Dataset" if stage.kind in ("opaque", "passing") else stage.kind

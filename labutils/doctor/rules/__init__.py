@@ -1,0 +1,1 @@
+"""A rule returns a finding, returns None if all is well, or raises Unknown with the reason."""

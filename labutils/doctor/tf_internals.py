@@ -1,0 +1,252 @@
+"""The doctor's uses of private API: reading a pipeline's stages, and building them again.
+
+tests/doctor/test_tf_internals.py fails when any of it changes.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.ops.dataset_ops import _VariantDataset
+from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
+from tensorflow.python.data.util import structure
+from tensorflow.python.ops import gen_dataset_ops, script_ops
+
+Dataset = tf.data.Dataset
+
+# Class name: (kind, the attributes that its constructor takes after the input).
+_CLASSES = {
+    "TensorSlice": ("slices", ""),
+    "Range": ("slices", ""),
+    "Map": ("map", ""),
+    "ParallelMap": ("map", ""),
+    "Shuffle": ("shuffle", ""),
+    "Cache": ("cache", ""),
+    "Snapshot": ("cache", ""),
+    "Zip": ("zip", ""),
+    "Concatenate": ("concatenate", ""),
+    "DirectedInterleave": ("sample_from_datasets", ""),
+    "Batch": ("batch", "batch_size drop_remainder"),
+    "ParallelBatch": ("batch", "batch_size drop_remainder num_parallel_calls"),
+    "PaddedBatch": ("batch", ""),
+    "Rebatch": ("rebatch", "batch_sizes drop_remainder"),
+    "Unbatch": ("unbatch", ""),
+    "Repeat": ("repeat", "count"),
+    "Take": ("take", "count"),
+    "Skip": ("skip", "count"),
+    "Shard": ("shard", "num_shards index name"),
+    "Prefetch": ("prefetch", "buffer_size"),
+    "Options": ("options", "options_attr"),
+    "Restructured": ("passing", "element_spec"),
+    "DenseToRagged": ("passing", ""),
+    "AssertCardinality": ("passing", "expected_cardinality"),
+    "IgnoreErrors": ("ignore_errors", ""),
+    "Filter": ("filter", "predicate"),
+    "TakeWhile": ("filter", "predicate"),
+    "Unique": ("filter", ""),
+    "Scan": ("scan", "initial_state scan_func"),
+    "FlatMap": ("flat_map", "map_func"),
+    "Interleave": ("interleave", "map_func cycle_length block_length"),
+    "ParallelInterleave": ("interleave", "map_func cycle_length block_length num_parallel_calls"),
+    "Window": ("window", "size shift stride drop_remainder"),
+    "GroupByWindow": ("group_by_window", "key_func reduce_func window_size_func"),
+}
+
+
+class Stage:
+    """One step of a pipeline, such as a map or a shuffle, with the steps that feed it."""
+
+    def __init__(self, dataset: Dataset, known: dict[int, "Stage"] | None = None) -> None:
+        while type(dataset).__name__ == "DatasetV1Adapter":
+            dataset = dataset._dataset
+        known = {} if known is None else known
+        self.dataset = dataset
+        self.name = type(dataset).__name__.strip("_").removesuffix("V2").removesuffix("Dataset")
+        self.kind, self._arguments = _CLASSES.get(self.name, ("opaque", ""))
+        self.inputs: list[Stage] = []
+        is_reader = type(dataset).__module__.endswith(".readers")  # it reports borrowed inputs
+        if is_reader:
+            self.kind = "opaque"
+        for source in [] if is_reader else dataset._inputs():
+            if id(source) not in known:
+                known[id(source)] = Stage(source, known)
+            self.inputs.append(known[id(source)])
+
+    def walk(self) -> list["Stage"]:
+        """This stage and all that feed it, sources first."""
+        return list(dict.fromkeys([s for source in self.inputs for s in source.walk()] + [self]))
+
+    def upstream(self, *kinds: str) -> list["Stage"]:
+        return [stage for stage in self.walk() if stage.kind in kinds]
+
+    def number(self, setting: str) -> int:
+        """A numeric setting, such as "buffer_size", "batch_size" or "count"."""
+        return int(getattr(self.dataset, f"_{setting}"))
+
+    @property
+    def reshuffles(self) -> bool:
+        return self.kind == "shuffle" and self.dataset._reshuffle_each_iteration is not False
+
+    @property
+    def rerandomises(self) -> bool:
+        return self.name == "Random" and bool(self.dataset._rerandomize)
+
+    @property
+    def serial(self) -> bool:
+        parallel = self.name == "ParallelMap" and self.number("num_parallel_calls") != 1
+        return self.kind == "map" and not parallel
+
+    @property
+    def cache_path(self) -> str:
+        """Where a cache keeps its files; "" for memory."""
+        if self.name == "Snapshot":
+            return str(self.dataset._path)
+        return self.dataset._filename.numpy().decode(errors="replace")
+
+    @property
+    def function_name(self) -> str:
+        """For messages only."""
+        return getattr(self.dataset._map_func._func, "__name__", "function").strip("<>")
+
+    @cached_property
+    def nodes(self) -> list[Any]:
+        """The NodeDefs of this stage's functions, nested ones included."""
+        return [node for wrapper in self.dataset._functions() for node in _nodes(wrapper)]
+
+    @cached_property
+    def ops(self) -> set[str]:
+        return {node.op for node in self.nodes}
+
+    @property
+    def graph(self) -> Any:
+        """A map's traced function."""
+        return self.dataset._map_func.function.graph
+
+    def traced_again(self) -> list[Any]:
+        """The nodes that a map's Python function gives when it is run afresh."""
+        wrapper = self.dataset._map_func
+        return _nodes(
+            StructuredFunctionWrapper(wrapper._func, "map()", dataset=self.inputs[0].dataset)
+        )
+
+    def mapped(self, source: Dataset, parallel_calls: int | None = None) -> Dataset:
+        """A map's traced function over `source`, in order. 0 calls: serial. None: as it was."""
+        function = self.dataset._map_func.function
+        common = dict(f=function, preserve_cardinality=True, **self.dataset._flat_structure)
+        arguments = (source._variant_tensor, function.captured_inputs)
+        if parallel_calls is None:
+            parallel_calls = 0 if self.name == "Map" else self.number("num_parallel_calls")
+            if getattr(self.dataset, "_force_synchronous", False):
+                common["force_synchronous"] = True
+        if not parallel_calls:
+            return self._wrap(gen_dataset_ops.map_dataset(*arguments, **common), source)
+        common["use_unbounded_threadpool"] = getattr(
+            self.dataset, "_use_unbounded_threadpool", False
+        )
+        variant = gen_dataset_ops.parallel_map_dataset_v2(
+            *arguments, parallel_calls, deterministic="true", **common
+        )
+        return self._wrap(variant, source)
+
+    def shuffled(self, source: Dataset, buffer_size: int) -> Dataset:
+        """This shuffle from its first epoch. Every copy of one stage deals the same orders."""
+        seed, seed2 = self.number("seed"), self.number("seed2")
+        variant = gen_dataset_ops.shuffle_dataset_v3(
+            source._variant_tensor,
+            buffer_size=buffer_size,
+            seed=seed if seed or seed2 else id(self.dataset),
+            seed2=seed2,
+            seed_generator=gen_dataset_ops.dummy_seed_generator(),
+            reshuffle_each_iteration=self.reshuffles,
+            **source._flat_structure,
+        )
+        return self._wrap(variant, source, source.element_spec)
+
+    def rebuilt(self, inputs: Sequence[Dataset]) -> Dataset:
+        """This stage over other inputs. No Python of the user's is traced again."""
+        old, build = self.dataset, type(self.dataset)
+        if self.kind == "opaque" or not inputs:
+            return old
+        if self.kind == "map":
+            return self.mapped(inputs[0])
+        if self.kind == "zip":
+            return Dataset.zip(tf.nest.pack_sequence_as(old._datasets, list(inputs)))
+        if self.kind == "concatenate":
+            return inputs[0].concatenate(inputs[1])
+        if self.kind == "sample_from_datasets":
+            return build(inputs[0], list(inputs[1:]), old._stop_on_empty_dataset)
+        if self.name == "PaddedBatch":
+            shapes = tf.nest.pack_sequence_as(old.element_spec, tf.nest.flatten(old._padded_shapes))
+            return build(
+                inputs[0], old._batch_size, shapes, old._padding_values, old._drop_remainder
+            )
+        if self.name == "DenseToRagged":
+            return build(inputs[0], tf.int64)
+        settings = [getattr(old, f"_{name}") for name in self._arguments.split()]
+        settings += {"ParallelBatch": [True], "IgnoreErrors": [False]}.get(self.name, [])
+        return build(inputs[0], *map(_as_argument, settings))
+
+    def _wrap(self, variant: tf.Tensor, source: Dataset, spec: Any = None) -> Dataset:
+        dataset = _VariantDataset(variant, self.dataset.element_spec if spec is None else spec)
+        dataset._source = source  # keeps the functions upstream alive
+        return dataset
+
+
+def _nodes(wrapper: Any) -> list[Any]:
+    graph = wrapper.function.graph.as_graph_def()
+    return [*graph.node, *(node for nested in graph.library.function for node in nested.node_def)]
+
+
+def _as_argument(setting: Any) -> Any:
+    """A setting as its constructor takes it. A function becomes a call to its traced form."""
+    if not isinstance(setting, StructuredFunctionWrapper):
+        return setting
+
+    @tf.autograph.experimental.do_not_convert
+    def call(*parts: Any) -> Any:
+        spec = setting._input_structure
+        element = parts if type(spec) is tuple else parts[0]
+        results = setting.function(*structure.to_tensor_list(spec, element))
+        return structure.from_compatible_tensor_list(setting.output_structure, results)
+
+    return call
+
+
+def every_layer(model: Any) -> list[Any]:
+    """A Keras model's layers, however deeply they are nested in models or in custom layers."""
+    return list(model._flatten_layers(include_self=False))
+
+
+@dataclass
+class PythonClock:
+    """Seconds that tf.data spent in Python: on the clock, and on the calling thread's core."""
+
+    wall: float = 0.0
+    cpu: float = 0.0
+
+
+@contextmanager
+def python_clock() -> Iterator[PythonClock]:
+    """Time every `numpy_function`, `py_function` and generator that runs in this block."""
+    clock = PythonClock()
+
+    def timed(*arguments: Any) -> Any:
+        wall, cpu = time.perf_counter(), time.thread_time()
+        try:
+            return _run_python(*arguments)
+        finally:
+            clock.wall += time.perf_counter() - wall
+            clock.cpu += time.thread_time() - cpu
+
+    script_ops.FuncRegistry.__call__ = timed
+    try:
+        yield clock
+    finally:
+        script_ops.FuncRegistry.__call__ = _run_python
+
+
+_run_python = script_ops.FuncRegistry.__call__

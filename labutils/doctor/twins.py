@@ -1,0 +1,200 @@
+"""Copies of a tf.data pipeline that are safe and cheap to run.
+
+The user's own dataset is never read where that would fill a cache or move a shuffle on. A twin
+runs the same traced functions on a sample of the rows, with caches of its own in memory.
+"""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from labutils.doctor import graph
+from labutils.doctor.budget import Budget, Unknown
+from labutils.doctor.sampling import rank_of
+from labutils.doctor.stage_costs import StageCosts, is_costly_skip, plainly
+from labutils.doctor.tf_internals import Dataset, Stage
+
+BUFFER_BYTES = 200e6  # the most that one of a twin's caches or shuffle buffers may hold
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Which of an origin's rows a twin keeps: every `stride`th, or else the `first` few."""
+
+    stride: int = 1
+    first: int | None = None
+
+    def __bool__(self) -> bool:
+        return self.stride > 1 or self.first is not None
+
+    def apply(self, rows: Dataset) -> Dataset:
+        if self.first is not None:
+            return rows.take(self.first)
+        return rows.shard(self.stride, 0) if self.stride > 1 else rows
+
+
+class Twin:
+    """The pipeline as it is, on the rows that `cut` keeps."""
+
+    def __init__(self, output: Stage, costs: StageCosts, budget: Budget, cut: Cut, rows: float):
+        self.output, self.costs, self.budget, self.cut, self.rows = output, costs, budget, cut, rows
+        self.trimmed = False  # whether a buffer had to be made smaller than the sample
+        self._origins = graph.origins(output)
+        self._built: dict[Stage, Dataset] = {}
+
+    def of(self, stage: Stage) -> Dataset:
+        if stage not in self._built:
+            built = self._build(stage)
+            self._built[stage] = self.cut.apply(built) if stage in self._origins else built
+        return self._built[stage]
+
+    def for_timing(self, stage: Stage, parallel_calls: int | None = None) -> Dataset:
+        """Later epochs: full caches, and no pause to fill a shuffle buffer."""
+        if (stage.kind == "cache" and not graph.is_endless(stage)) or graph.is_origin(stage):
+            return self.of(stage)
+        inputs = [self.for_timing(source, parallel_calls) for source in stage.inputs]
+        if stage.kind in ("shuffle", "cache") or is_costly_skip(stage):
+            return inputs[0]
+        if stage.serial and parallel_calls:
+            return stage.mapped(inputs[0], parallel_calls)
+        return stage.rebuilt(inputs)
+
+    def _build(self, stage: Stage) -> Dataset:
+        if graph.is_finished_file_cache(stage):  # reading one writes nothing
+            self.trimmed |= bool(self.cut)
+            keep = math.ceil(self.rows / graph.grouping(stage)) if self.cut else -1
+            return stage.dataset.take(keep)
+        if stage.kind == "opaque" or not stage.inputs:
+            return stage.dataset
+        return self._over(stage, [self.of(source) for source in stage.inputs])
+
+    def _over(self, stage: Stage, inputs: list[Dataset], tiny: bool = False) -> Dataset:
+        source = inputs[0]
+        if stage.kind in ("cache", "shuffle"):
+            size = 200 * graph.grouping(stage) if tiny else self.costs.element_bytes(stage)
+            room = max(int(BUFFER_BYTES / max(size, 200)), 2)
+            if stage.kind == "shuffle":
+                return stage.shuffled(source, self._buffer_size(stage, room))
+            return source if graph.is_endless(stage) else self._filled(source, room)
+        if stage.kind in ("take", "skip") and self.cut:
+            return getattr(source, stage.kind)(self._scaled_count(stage, source))
+        if stage.kind == "map" and graph.random_ops(stage):
+            return stage.mapped(source, parallel_calls=0)  # so that seeded draws do not race
+        return stage.rebuilt(inputs)
+
+    def _buffer_size(self, stage: Stage, room: int) -> int:
+        wanted: float = stage.number("buffer_size")
+        enough = max(2 * self.rows / graph.grouping(stage), 2)
+        wanted = min(wanted if wanted > 0 else math.inf, enough)
+        self.trimmed |= room < min(wanted, self.costs.length(stage) or math.inf)
+        return int(min(wanted, room))
+
+    def _filled(self, source: Dataset, room: int) -> Dataset:
+        cache, count = source.take(room).cache(), 0
+        time_is_up = self.budget.timer(0.25)
+        for count, _ in enumerate(plainly(cache), start=1):  # noqa: B007
+            if time_is_up():
+                raise Unknown("filling its cache, even with a sample, took too long")
+        self.trimmed |= count == room
+        return cache
+
+    def _scaled_count(self, stage: Stage, source: Dataset) -> int:
+        count = stage.number("count")
+        before, after = int(stage.inputs[0].dataset.cardinality()), int(source.cardinality())
+        if count >= 0 and before > 0 and after > 0:
+            return math.ceil(count * after / before)
+        half = math.ceil(self.rows / graph.grouping(stage) / 2)
+        return min(count, half) if stage.kind == "skip" else count
+
+
+class Skeleton(Twin):
+    """The pipeline's order without its work: each row becomes (identity, likely class) at its
+    origin, and then meets the same shuffles, caches, batches, takes and skips."""
+
+    _SKIPPED = ("map", "prefetch", "options", "passing", "ignore_errors")
+    _KEPT = ("shuffle", "cache", "repeat", "take", "skip", "shard", "unbatch", "concatenate")
+
+    def bones(self, stage: Stage, repeats: bool) -> Dataset:
+        sources = [source for source in stage.inputs if not graph.is_counter(source)]
+        numbered = stage.kind == "zip" and len(sources) == 1
+        if graph.is_origin(stage):
+            return self._digest(stage)
+        if stage.kind in self._SKIPPED or numbered or (stage.kind == "repeat" and not repeats):
+            return self.bones(sources[0], repeats)
+        if stage.kind == "batch":
+            return self.bones(sources[0], repeats).batch(stage.number("batch_size"))
+        if graph.is_finished_file_cache(stage) and stage.upstream("shuffle"):
+            return self._digest(stage)  # its order was drawn long ago
+        if stage.kind in self._KEPT:
+            return self._over(stage, [self.bones(source, repeats) for source in sources], tiny=True)
+        return self._digest(stage)
+
+    def _build(self, stage: Stage) -> Dataset:
+        if self.costs.is_random(stage):
+            if stage.dataset.element_spec != stage.inputs[0].dataset.element_spec:
+                raise Unknown("augmentation hides which image is which")
+            return self.of(stage.inputs[0])
+        return super()._build(stage)
+
+    def _digest(self, stage: Stage) -> Dataset:
+        first = self.costs.first_element(stage)
+        parts = tf.nest.flatten(first)
+        if graph.grouping(stage) > 1 or not all(isinstance(p, tf.Tensor) for p in parts):
+            raise Unknown("its rows cannot be told apart before they are batched")
+        which = _identifying_part(parts, most_axes=self._image_axes())
+        is_path = parts[which].dtype == tf.string and len(parts[which].numpy()) < 1000
+        is_path = is_path and _is_file(parts[which].numpy())
+
+        @tf.autograph.experimental.do_not_convert
+        def digest(*row: Any) -> tuple[tf.Tensor, tf.Tensor]:
+            columns = tf.nest.flatten(row)
+            name = columns[which] if is_path else _digest_of(columns[which])
+            labels = [c for c, p in zip(columns, parts, strict=True) if _may_be_label(p)]
+            if labels:
+                return name, _class_of(labels[0])
+            return name, tf.strings.regex_replace(name, r"[^/\\]*$", "")
+
+        return self.of(stage).map(digest)
+
+    def _image_axes(self) -> int:
+        axes = max(map(rank_of, tf.nest.flatten(self.output.dataset.element_spec)))
+        return axes - 1 if graph.grouping(self.output) > 1 else 2
+
+
+def _identifying_part(parts: list[tf.Tensor], most_axes: int) -> int:
+    arrays = [i for i, p in enumerate(parts) if p.dtype != tf.string and rank_of(p) >= 2]
+    arrays = [i for i in arrays if parts[i].shape.num_elements() >= 16]
+    if (
+        arrays
+        and rank_of(parts[(best := max(arrays, key=lambda i: rank_of(parts[i])))]) <= most_axes
+    ):
+        return best
+    for index, part in enumerate(parts):
+        text = part.numpy() if part.dtype == tf.string and rank_of(part) == 0 else b""
+        if _is_file(text) or (len(text) > 64 and not text.isascii()):  # a path, or a whole record
+            return index
+    raise Unknown("its rows are neither files, records nor images")
+
+
+def _is_file(text: bytes) -> bool:
+    return 0 < len(text) < 1000 and b"\0" not in text and os.path.isfile(text)
+
+
+def _may_be_label(part: tf.Tensor) -> bool:
+    return part.dtype != tf.string and rank_of(part) <= 1
+
+
+def _class_of(label: tf.Tensor) -> tf.Tensor:
+    return tf.strings.reduce_join(tf.strings.as_string(tf.reshape(label, [-1])), separator=" ")
+
+
+def _digest_of(value: tf.Tensor) -> tf.Tensor:
+    """Starts with "#", or with "#blank" for an image of one value."""
+    code = tf.strings.as_string(tf.bitcast(tf.fingerprint(value[None])[0], tf.int64))
+    if value.dtype == tf.string:
+        return "#" + code
+    blank = tf.reduce_all(value == tf.reshape(value, [-1])[0])
+    return tf.where(blank, "#blank", "#") + code

@@ -1,0 +1,25 @@
+"""Every fault in the corpus is found, and nothing else is reported."""
+
+import pytest
+from doctor import corpus_faulty, corpus_healthy  # noqa: F401
+from doctor.corpus_parts import CORPUS, diagnose_quietly
+
+from labutils.doctor.diagnosis import RULES
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[] if p.quick else pytest.mark.slow) for name, p in CORPUS.items()],
+)
+def test_findings_are_the_known_faults(name, data):
+    patient = CORPUS[name]
+    report = diagnose_quietly(patient.build(data))
+    codes = {finding.code for finding in report.findings}
+    assert report.problem is None, report
+    assert patient.faults <= codes <= patient.faults | patient.also, report
+    # A rule that crashes is filed as not checked, which would pass for a clean bill of health.
+    assert not [reason for reason in report.not_checked.values() if "Error" in reason], report
+
+
+def test_the_corpus_covers_every_code():
+    assert set().union(*(patient.faults for patient in CORPUS.values())) == set(RULES)
