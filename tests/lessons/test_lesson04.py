@@ -1,0 +1,145 @@
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from answers import assert_correct, assert_not_yet
+from PIL import Image
+
+from labutils.course import kit
+
+Dataset = tf.data.Dataset
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows matches patterns its way")
+
+
+def filtered_listing(root):
+    def is_photo(path):
+        return tf.strings.regex_full_match(path, r"(?i).*[/\\][^./\\][^/\\]*\.jpe?g")
+
+    return Dataset.list_files(str(root / "*/*")).filter(is_photo)
+
+
+def photos_in(root):
+    found = (path for path in root.glob("*/[!.]*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    return [str(path) for path in found]
+
+
+def decode(path):
+    return tf.io.decode_image(tf.io.read_file(path), channels=3, expand_animations=False)
+
+
+def crop(image, size, centred=True):
+    height, width = tf.shape(image)[0], tf.shape(image)[1]
+    side = tf.minimum(height, width)
+    corner = ((height - side) // 2, (width - side) // 2) if centred else (0, 0)
+    return tf.image.resize(tf.image.crop_to_bounding_box(image, *corner, side, side), (size, size))
+
+
+def with_an_if(path, size):
+    image = decode(path)
+    side = tf.shape(image)[0]
+    if side > tf.shape(image)[1]:
+        side = tf.shape(image)[1]
+    square = tf.image.resize_with_crop_or_pad(image, side, side)
+    return tf.image.resize(square, (size, size), "nearest") / 255
+
+
+def declares_the_size(path, size):
+    image = tf.io.decode_image(tf.io.read_file(path), channels=3)
+    image.set_shape((size, size, 3))
+    return crop(image, size)
+
+
+def jpeg_only(path, size):
+    return crop(tf.io.decode_jpeg(tf.io.read_file(path), channels=3), size)
+
+
+def from_table(finish, listed=False, numbered=True):
+    """An answer to 04.3: `finish(images, batch_size)` gets the decoded images in table order."""
+
+    def table_dataset(table, folder, size, batch_size):
+        rows = pd.read_csv(table)
+        paths = [str(folder / name) for name in rows["file"]]
+        labels = pd.Categorical(rows["species"]).codes if numbered else list(rows["species"])
+        pairs = Dataset.from_tensor_slices((sorted(paths) if listed else paths, labels))
+        images = pairs.map(lambda path, y: (tf.image.resize(decode(path), (size, size)) / 255, y))
+        return finish(images, batch_size)
+
+    return table_dataset
+
+
+def shuffled(images, batch_size):
+    return images.cache().shuffle(1000).batch(batch_size)
+
+
+@pytest.mark.parametrize(
+    ("exercise", "answer"),
+    [("04.1", filtered_listing), ("04.2", with_an_if), ("04.3", from_table(shuffled))],
+)
+def test_another_right_answer_passes(exercise, answer):
+    assert_correct(exercise, answer)
+
+
+@pytest.mark.parametrize(
+    ("exercise", "answer", "saying"),
+    [
+        ("04.1", lambda root: Dataset.list_files(str(root / "*/*.jpg")), "c.jpeg"),
+        ("04.1", lambda root: Dataset.list_files(str(root / "*/*")), "Thumbs.db"),
+        ("04.1", lambda root: Dataset.from_tensor_slices(photos_in(root) * 2), "each one once"),
+        ("04.1", lambda root: Dataset.from_tensor_slices(photos_in(root)).batch(2), "one path"),
+        pytest.param(
+            "04.1", lambda root: Dataset.list_files(photos_in(root)), "a pattern", marks=posix_only
+        ),
+        ("04.2", declares_the_size, "only repeats that size"),
+        ("04.2", lambda path, size: crop(decode(path), size, centred=False), "central square"),
+        ("04.2", lambda path, size: tf.image.resize(decode(path), (size, size)), "central square"),
+        ("04.2", lambda path, size: crop(decode(path), 64), "(64, 64, 3)"),
+        ("04.2", jpeg_only, "WebP"),
+        ("04.3", from_table(lambda data, n: data.batch(n)), "same order"),
+        ("04.3", from_table(lambda data, n: data.shuffle(240).cache().batch(n)), "same order"),
+        ("04.3", from_table(lambda data, n: data.batch(n).shuffle(240)), "before `batch`"),
+        ("04.3", from_table(lambda data, n: data.shuffle(8 * n).batch(n)), "as large as the table"),
+        ("04.3", from_table(lambda data, n: data.shuffle(240).batch(n, True)), "never came"),
+        ("04.3", from_table(shuffled, listed=True), "wrong label"),
+        ("04.3", from_table(shuffled, numbered=False), "one class number"),
+    ],
+)
+def test_a_wrong_answer_is_told_why(exercise, answer, saying):
+    assert_not_yet(exercise, answer, saying)
+
+
+@posix_only
+def test_a_pattern_minds_case_and_lets_hidden_files_in(tmp_path):
+    for name in ("a.jpg", "b.JPG", "._a.jpg"):
+        (tmp_path / name).touch()
+    found = Dataset.list_files(str(tmp_path / "*.jpg"), shuffle=False).as_numpy_iterator()
+    assert [path.rpartition(b"/")[2] for path in found] == [b"._a.jpg", b"a.jpg"]
+
+
+def test_decode_jpeg_misreads_what_the_lesson_says(tmp_path):
+    picture, file = Image.fromarray(kit.marked_image(0)), tmp_path / "photo.jpg"
+
+    def shape(kind, **options):
+        picture.save(file, kind, **options)
+        return tf.io.decode_jpeg(file.read_bytes(), channels=3).shape
+
+    turned = Image.Exif()
+    turned[274] = 6
+    assert shape("PNG") == shape("JPEG", exif=turned) == (24, 32, 3)
+    assert shape("WebP") == (1, 24, 32, 3)
+    with pytest.raises(tf.errors.InvalidArgumentError) as refusal:
+        shape("BMP")
+    assert file.name not in str(refusal.value)
+
+
+def test_set_shape_makes_tf_shape_lie_but_resize_still_works():
+    def load(path):
+        image = tf.io.decode_image(tf.io.read_file(path), channels=3)
+        image.set_shape((8, 8, 3))
+        return tf.shape(image), tf.image.resize(image, (8, 8))
+
+    path = kit.marked_photos().paths[0]
+    believed, resized = next(iter(Dataset.from_tensors(path).map(load)))
+    assert list(believed) == [8, 8, 3]
+    np.testing.assert_allclose(resized, tf.image.resize(decode(path), (8, 8)))
