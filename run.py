@@ -81,13 +81,13 @@ def set_up():
     try:
         stamp = json.loads(read(STAMP))
     except (OSError, ValueError):
-        stamp = None
+        stamp = {}
     if stamp == wanted and os.path.exists(PYTHON):
         return
 
     step(1, "Preparing a Python environment in .venv")
     # An interrupted install can leave half a package, and a moved folder stale paths.
-    repair = os.path.exists(STAMP) and not (stamp and stamp["finished"] and stamp["root"] == ROOT)
+    repair = os.path.exists(STAMP) and not (stamp.get("finished") and stamp.get("root") == ROOT)
     if not environment_works():
         create_environment()
         repair = False
