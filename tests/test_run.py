@@ -1,6 +1,7 @@
 """run.py's decisions, with the installers replaced. `.ci/run` uses the real ones."""
 
 import importlib.util
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -90,8 +91,7 @@ def test_only_supported_pythons_and_machines_pass(run):
 @pytest.mark.parametrize("pins", ["requirements.txt", ".ci/colab-versions.txt"])
 def test_the_ranges_admit_the_pinned_versions(pins):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    lines = (ROOT / pins).read_text().splitlines()
-    pinned = dict(line.split("==") for line in lines if "==" in line)
+    pinned = dict(re.findall(r"(?m)^([\w-]+)==([\w.]+)", (ROOT / pins).read_text()))
     for line in project["dependencies"] + project["optional-dependencies"]["profiler"]:
         needed = Requirement(line)
         if pins == "requirements.txt" or needed.name in pinned:
