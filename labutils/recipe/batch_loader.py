@@ -2,8 +2,10 @@
 
 import atexit
 import gc
-import math
+import mmap
 import os
+import weakref
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +15,7 @@ import tensorflow as tf
 from labutils.recipe.decoding import decode_small
 from labutils.recipe.stores import Store
 
-TENSOR_ALIGNMENT = 64  # bytes
+SPARE_BUFFERS = 6
 
 
 class BatchLoader:
@@ -22,6 +24,7 @@ class BatchLoader:
     def __init__(self, paths: Sequence[str], size: int, store: Store) -> None:
         self._paths, self._size, self._store = list(paths), size, store
         self._decoders = ThreadPoolExecutor(usable_cores(), thread_name_prefix="fast_dataset")
+        self._spare: deque[mmap.mmap] = deque(maxlen=SPARE_BUFFERS)
 
     def load(self, indices: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         pixels = tf.numpy_function(self._fill_batch, [indices], tf.uint8)
@@ -34,19 +37,34 @@ class BatchLoader:
         return options
 
     def _fill_batch(self, indices: np.ndarray) -> np.ndarray:
-        batch = _aligned_empty((len(indices), self._size, self._size, 3))
+        batch = self._empty_batch(len(indices))
         jobs = [
-            self._decoders.submit(self._decode, index, row)
-            for index, row in zip(indices.tolist(), batch, strict=True)
-            if not self._store.read(index, row)
+            self._decoders.submit(self._decode, int(indices[place]), batch[place])
+            for place in self._store.read(indices, batch)
         ]
         for job in reversed(jobs):  # the last one first, so that this thread wakes once
             job.result()
         return batch
 
     def _decode(self, index: int, row: np.ndarray) -> None:
-        row[:] = decode_small(self._paths[index], self._size)
+        decode_small(self._paths[index], row)
         self._store.write(index, row)
+
+    def _empty_batch(self, count: int) -> np.ndarray:
+        """Memory that TensorFlow can use without a copy, and that comes back when it has finished.
+
+        Getting fresh pages from the system costs more than filling them from the cache.
+        """
+        length = count * self._size**2 * 3
+        try:
+            buffer = self._spare.pop()
+        except IndexError:
+            buffer = None
+        if buffer is None or len(buffer) < length:
+            buffer = mmap.mmap(-1, length)  # starts on a page, so it is aligned as tensors must be
+        batch = np.ndarray((count, self._size, self._size, 3), np.uint8, buffer)
+        weakref.finalize(batch, self._spare.append, buffer)
+        return batch
 
 
 @atexit.register
@@ -64,11 +82,3 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
-    """An array that TensorFlow can use where it lies. Any other it would copy."""
-    length = math.prod(shape)
-    spare = np.empty(length + TENSOR_ALIGNMENT, np.uint8)
-    start = -spare.ctypes.data % TENSOR_ALIGNMENT
-    return spare[start : start + length].reshape(shape)

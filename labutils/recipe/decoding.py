@@ -1,7 +1,6 @@
 """One file to one small square picture, with as little work as keeps the quality."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -26,31 +25,43 @@ GENTLE_SHRINK = 1.5  # past this, blending only the four nearest pixels would al
 _LOST_PIXELS = re.compile("premature end|bad Huffman code|instead of RST", re.IGNORECASE)
 
 
-def decode_small(path: str, size: int) -> np.ndarray:
-    """The whole picture as upright 8-bit RGB, stretched to `size` by `size`."""
-    header = read_header(path)
+def decode_small(path: str, square: np.ndarray) -> None:
+    """Fill `square` with the whole picture, stretched, as upright 8-bit RGB."""
+    header, size = read_header(path), len(square)
+    pixels = None
     if HAS_FAST_DECODER and header.format == "JPEG" and header.components != 4:
-        data = Path(path).read_bytes()
-        try:  # at the fewest eighths of its size that still cover the square
-            pixels = simplejpeg.decode_jpeg(data, min_height=size, min_width=size)
-        except ValueError as error:  # Pillow forgives the harmless faults, but also these
-            if _LOST_PIXELS.search(str(error)):
-                raise UnreadableImage(path, f"damaged: {error}") from None
-        else:
-            swap, down, across = UPRIGHT[header.orientation]
-            square = _resize(pixels, size)
-            return (square.swapaxes(0, 1) if swap else square)[::down, ::across]
-    return _resize_with_pillow(read_rgb(path, at_least=(size, size)), size)
+        pixels = _decode_jpeg(path, size)
+    if pixels is None:
+        _resize_with_pillow(read_rgb(path, at_least=(size, size)), square)
+        return
+    _resize(pixels, square)
+    if header.orientation != 1:
+        swap, down, across = UPRIGHT[header.orientation]
+        square[:] = (square.swapaxes(0, 1) if swap else square)[::down, ::across].copy()
 
 
-def _resize(pixels: np.ndarray, size: int) -> np.ndarray:
+def _decode_jpeg(path: str, size: int) -> np.ndarray | None:
+    """At the fewest eighths of its size that still cover the square; None if Pillow should try."""
+    with open(path, "rb", buffering=0) as file:
+        data = file.read()
+    try:
+        return simplejpeg.decode_jpeg(data, min_height=size, min_width=size)
+    except ValueError as error:
+        if _LOST_PIXELS.search(str(error)):  # Pillow would fill the gap with grey, and say nothing
+            raise UnreadableImage(path, f"damaged: {error}") from None
+        return None
+
+
+def _resize(pixels: np.ndarray, square: np.ndarray) -> None:
+    size = len(square)
     shorter, longer = sorted(pixels.shape[:2])
     if longer <= GENTLE_SHRINK * size:
-        return cv2.resize(pixels, (size, size), interpolation=cv2.INTER_LINEAR)
-    if shorter >= size:  # INTER_AREA averages only when both sides shrink
-        return cv2.resize(pixels, (size, size), interpolation=cv2.INTER_AREA)
-    return _resize_with_pillow(Image.fromarray(pixels), size)
+        cv2.resize(pixels, (size, size), square, interpolation=cv2.INTER_LINEAR)
+    elif shorter >= size:  # INTER_AREA averages only when both sides shrink
+        cv2.resize(pixels, (size, size), square, interpolation=cv2.INTER_AREA)
+    else:
+        _resize_with_pillow(Image.fromarray(pixels), square)
 
 
-def _resize_with_pillow(image: Image.Image, size: int) -> np.ndarray:
-    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, reducing_gap=3))
+def _resize_with_pillow(image: Image.Image, square: np.ndarray) -> None:
+    square[:] = image.resize((len(square),) * 2, Image.Resampling.BILINEAR, reducing_gap=3)

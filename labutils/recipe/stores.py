@@ -26,9 +26,9 @@ CONTAINER_FILES = (  # (limit, statistics, the line that gives use), for cgroups
 class Store:
     """The store that keeps nothing."""
 
-    def read(self, index: int, row: np.ndarray) -> bool:
-        """Copy image `index` into `row`, and say whether it was there."""
-        return False
+    def read(self, indices: np.ndarray, batch: np.ndarray) -> list[int]:
+        """Copy these images into `batch`, and return the places that are still to be filled."""
+        return list(range(len(indices)))
 
     def write(self, index: int, row: np.ndarray) -> None:
         """Keep `row` as image `index`."""
@@ -39,11 +39,11 @@ class MemoryStore(Store):
         self._rows = np.empty((count, size, size, 3), np.uint8)
         self._filled = np.zeros(count, bool)
 
-    def read(self, index: int, row: np.ndarray) -> bool:
-        if not self._filled[index]:
-            return False
-        row[:] = self._rows[index]
-        return True
+    def read(self, indices: np.ndarray, batch: np.ndarray) -> list[int]:
+        missing = np.flatnonzero(~self._filled[indices]).tolist()
+        if len(missing) < len(indices):
+            np.take(self._rows, indices, axis=0, out=batch, mode="clip")  # "raise" copies twice
+        return missing
 
     def write(self, index: int, row: np.ndarray) -> None:
         self._rows[index] = row
@@ -70,14 +70,18 @@ class DiskStore(Store):
         except OSError as error:
             self._stop_writing(error)
 
-    def read(self, index: int, row: np.ndarray) -> bool:
+    def read(self, indices: np.ndarray, batch: np.ndarray) -> list[int]:
+        missing = []
         try:
             with open(self._file, "rb", buffering=0) as file:  # not mapped, so memory stays flat
-                file.seek(index * self._record_bytes)
-                file.readinto(row.data)
-                return file.read(CHECKSUM_BYTES) == self._checksum(index, row)
+                for place, index in enumerate(indices.tolist()):
+                    file.seek(index * self._record_bytes)
+                    file.readinto(batch[place].data)
+                    if file.read(CHECKSUM_BYTES) != self._checksum(index, batch[place]):
+                        missing.append(place)
         except OSError:
-            return False
+            return super().read(indices, batch)
+        return missing
 
     def write(self, index: int, row: np.ndarray) -> None:
         if not self._writable:

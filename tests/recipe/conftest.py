@@ -31,6 +31,6 @@ def decodes(monkeypatch):
 
     seen, real = [], batch_loader.decode_small
     monkeypatch.setattr(
-        batch_loader, "decode_small", lambda path, size: seen.append(path) or real(path, size)
+        batch_loader, "decode_small", lambda path, row: seen.append(path) or real(path, row)
     )
     return seen

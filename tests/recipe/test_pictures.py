@@ -92,7 +92,7 @@ def test_a_jpeg_with_a_hole_is_refused_but_stray_bytes_are_forgiven(tmp_path):
     data = path.read_bytes()
     path.write_bytes(data[: len(data) // 2] + data[-2:])
     with pytest.raises(UnreadableImage, match="a.jpg.*damaged"):
-        decoding.decode_small(str(path), 48)
+        decoding.decode_small(str(path), np.empty((48, 48, 3), np.uint8))
     path.write_bytes(data.replace(b"\xff\xda", b"stray\xff\xda", 1))
     assert np.abs(load([path], 48)[0] - careful(picture(), 48)).mean() < 3
 

@@ -59,6 +59,15 @@ def test_a_cache_decodes_each_image_once(numbered, epoch, decodes, cache, expect
     assert len(decodes) == expected
 
 
+@pytest.mark.parametrize("keep", [lambda x: x, np.asarray, memoryview, lambda x: x[:1]])
+def test_a_batch_that_is_kept_is_never_overwritten(numbered, keep):
+    data = fast_dataset(numbered, 8, 2).repeat(4)
+    kept = [
+        (keep(pixels), int(labels[0])) for step, (pixels, labels) in enumerate(data) if step % 2
+    ]
+    assert all(np.abs(np.asarray(pixels)[0] - 20.0 * label).max() <= 1 for pixels, label in kept)
+
+
 def test_a_seed_repeats_a_run_whose_epochs_differ(textured, epoch):
     def run(seed):
         data = fast_dataset(textured, 8, 11, augment=True, seed=seed)

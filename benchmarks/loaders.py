@@ -1,0 +1,164 @@
+"""Race fast_dataset against its peers, and exit with 1 if it misses a target.
+
+python benchmarks/loaders.py [uncached] [cached] [augmented] [large] [--repeats N]
+"""
+
+import argparse
+import multiprocessing
+import os
+import platform
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from labutils.quiet_import import import_tensorflow
+
+tf = import_tensorflow()
+
+import pandas as pd  # noqa: E402
+import psutil  # noqa: E402
+
+import labutils  # noqa: E402
+from labutils.images.catalogue import known_set  # noqa: E402
+from labutils.images.image_set import ImageSet  # noqa: E402
+from labutils.images.stand_ins import stand_in  # noqa: E402
+
+Result = tuple[str, float, str, float]  # case, figure, ">=" or "<=", target
+
+
+def photos(name: str, count: int, scratch: Path) -> ImageSet:
+    """`count` stand-in photos in a folder per class, which every peer can read."""
+    source, root = stand_in(known_set(name), "quick"), scratch / f"{name}-{count}"
+    if not root.exists():
+        made: dict[int, Path] = {}
+        for number in range(count):
+            index = number * len(source) // count
+            path = root / str(source.labels[index]) / f"{number}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if index in made:
+                os.link(made[index], path)
+            else:
+                made[index] = shutil.copyfile(source.paths[index], path)
+    return labutils.open_images(root)
+
+
+def rates(title: str, loaders: dict[str, object], repeats: int) -> pd.Series:
+    table = labutils.race(loaders, repeats)[["later_images_per_s", "later_min", "later_max"]]
+    table.columns = ["images/s", "lowest", "highest"]
+    print(f"\n{title}\n{table.round(1).to_string()}", flush=True)
+    return table["images/s"]
+
+
+def uncached(scratch: Path, repeats: int) -> Iterator[Result]:
+    import peers
+
+    for name, count, size in [
+        ("cassava", 512, 300),
+        ("cassava", 512, 224),
+        ("date_fruit", 64, 224),
+    ]:
+        images, case = photos(name, count, scratch), f"Uncached, {name} to {size} px"
+        rivals = peers.uncached_peers(images, size)
+        ours = {
+            "fast_dataset": labutils.fast_dataset(images, size, cache=None),
+            "decode floor": peers.DecodeFloor(images, size),
+            "fast_dataset, pure_tensorflow": labutils.fast_dataset(
+                images, size, pure_tensorflow=True
+            ),
+        }
+        rate = rates(case, rivals | ours, repeats)
+        yield f"{case}: / fastest peer", rate["fast_dataset"] / rate[list(rivals)].max(), ">=", 1.1
+        yield f"{case}: / decode floor", rate["fast_dataset"] / rate["decode floor"], ">=", 0.7
+
+
+def cached(scratch: Path, repeats: int) -> Iterator[Result]:
+    import peers
+
+    images = photos("cassava", 3072, scratch)
+    for size in (300, 224):
+        loaders = {
+            "float32 cache()": peers.float32_cache(images, size),
+            "memory": labutils.fast_dataset(images, size, cache="memory"),
+            "disk": labutils.fast_dataset(images, size, cache=scratch / "cache"),
+        }
+        case = f"Cached and reshuffled, {size} px"
+        rate = rates(case, loaders, 2 * repeats + 1)  # these epochs are very short
+        yield f"{case}: memory / float32", rate["memory"] / rate["float32 cache()"], ">=", 4
+
+
+def augmented(scratch: Path, repeats: int) -> Iterator[Result]:
+    import peers
+
+    images = photos("cassava", 256, scratch)
+    loaders = {
+        "five Keras layers": peers.five_keras_layers(images, 299),
+        "fast_dataset": labutils.fast_dataset(images, 299, augment=True, cache="memory"),
+    }
+    rate = rates("Augmented from a cache, 299 px", loaders, repeats)
+    yield "Augmented: / five Keras layers", rate["fast_dataset"] / rate.iloc[0], ">=", 10
+
+
+def large(scratch: Path, repeats: int) -> Iterator[Result]:
+    few, many = (photos("cassava", count, scratch) for count in (2_000, 20_000))
+    folder = scratch / "large-cache"
+    small, big = (in_new_process(peak_megabytes, images, folder) for images in (few, many))
+    print(f"\nPeak memory over two epochs: {small:.0f} MB for 2,000, {big:.0f} MB for 20,000")
+    yield "Memory with a disk cache: 20,000 / 2,000 images", big / small, "<=", 1.1
+    for file in folder.iterdir():
+        forget_pages(file)
+    yield "First batch of 20,000, seconds", in_new_process(first_batch, many, folder), "<=", 2
+
+
+def in_new_process(function: Callable[..., float], *arguments: object) -> float:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_megabytes(images: ImageSet, folder: Path) -> float:
+    process, data = psutil.Process(), labutils.fast_dataset(images, cache=folder)
+    return max(process.memory_info().rss for _ in data.repeat(2)) / 1e6
+
+
+def first_batch(images: ImageSet, folder: Path) -> float:
+    start = time.perf_counter()
+    batches = iter(labutils.fast_dataset(images, cache=folder))
+    next(batches)
+    return time.perf_counter() - start
+
+
+def forget_pages(path: Path) -> None:
+    """Drop the file from the system's own cache, where the system allows that."""
+    if hasattr(os, "posix_fadvise"):
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def main() -> int:
+    parts = {part.__name__: part for part in (uncached, cached, augmented, large)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+
+    print(f"{platform.platform()}, {os.cpu_count()} cores, TensorFlow {tf.__version__}, stand-ins")
+    with tempfile.TemporaryDirectory() as scratch:
+        results = [
+            result
+            for name in options.parts or parts
+            for result in parts[name](Path(scratch), options.repeats)
+        ]
+    table = pd.DataFrame(results, columns=["case", "figure", "must be", "target"])
+    table["met"] = (table["figure"] >= table["target"]) == (table["must be"] == ">=")
+    print(f"\n{table.round(2).to_string(index=False)}")
+    return 0 if table["met"].all() else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
