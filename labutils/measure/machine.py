@@ -27,7 +27,7 @@ class Machine:
     keras: str
     gpus: tuple[str, ...]  # those that TensorFlow can use
     driver: str | None
-    cuda_build: str | None  # the CUDA version that TensorFlow was built for
+    cuda_build: bool
     cuda_libraries: bool  # installed by the `and-cuda` extra
     ptxas: bool
     colab: bool
@@ -64,14 +64,14 @@ class Machine:
             return f"The driver works, but CUDA support is missing. Run {extra}, then restart."
         return (
             "The driver and CUDA libraries are there, yet TensorFlow found no GPU. The driver may "
-            f"be too old for CUDA {self.cuda_build}. Start with TF_CPP_MIN_LOG_LEVEL=0 to see why."
+            "be too old for them. Start with TF_CPP_MIN_LOG_LEVEL=0 to see why."
         )
 
     def _rows(self) -> dict[str, str]:
         return {
             "GPU seen by TensorFlow": ", ".join(self.gpus) or "none",
             "NVIDIA driver": self.driver or "none",
-            "TensorFlow built for CUDA": self.cuda_build or "no",
+            "TensorFlow built for CUDA": "yes" if self.cuda_build else "no",
             "CUDA extra installed": "yes" if self.cuda_libraries else "no",
             "ptxas": "found" if self.ptxas else "not found",
             "Processor": self.processor,
@@ -99,7 +99,6 @@ def machine_report() -> Machine:
     tf = import_tensorflow()
     import keras
 
-    build = tf.sysconfig.get_build_info()
     packages = {(item.metadata["Name"] or "").lower() for item in metadata.distributions()}
     details = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
     return Machine(
@@ -112,7 +111,7 @@ def machine_report() -> Machine:
         keras=keras.__version__,
         gpus=tuple(detail.get("device_name", "GPU") for detail in details),
         driver=_driver_version(),
-        cuda_build=build.get("cuda_version") if build.get("is_cuda_build") else None,
+        cuda_build=tf.test.is_built_with_cuda(),
         cuda_libraries=any(name.startswith("nvidia-cudnn") for name in packages),
         ptxas=_has_ptxas(),
         colab="google.colab" in sys.modules or "COLAB_RELEASE_TAG" in os.environ,

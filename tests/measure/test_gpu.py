@@ -42,7 +42,7 @@ def test_utilisation_counts_only_readings_taken_during_steps():
 @pytest.fixture(scope="module")
 def linux_without_a_gpu():
     nothing = {"gpus": (), "driver": None, "cuda_libraries": False, "ptxas": False}
-    plain = {"system": "Linux", "cuda_build": "12.5", "colab": False, "gpus_hidden": False}
+    plain = {"system": "Linux", "cuda_build": True, "colab": False, "gpus_hidden": False}
     return replace(labutils.machine_report(), **nothing, **plain)
 
 
