@@ -12,6 +12,7 @@ from PIL import Image
 from labutils.images.formats import read_header
 from labutils.images.image_set import ImageSet
 from labutils.recipe.batch_loader import usable_cores
+from labutils.recipe.decoding import best_ratio
 
 BATCH = 32
 AUTOTUNE = tf.data.AUTOTUNE
@@ -124,5 +125,4 @@ class DecodeFloor:
 
 
 def largest_ratio(images: ImageSet, size: int) -> int:
-    shortest = min(min(header.width, header.height) for header in map(read_header, images.paths))
-    return max(ratio for ratio in (1, 2, 4, 8) if ratio == 1 or shortest >= ratio * size)
+    return min(best_ratio(read_header(path), size) for path in images.paths)

@@ -6,9 +6,8 @@ from functools import partial
 import tensorflow as tf
 
 from labutils.images.formats import UnreadableImage, read_header
-from labutils.recipe.decoding import UPRIGHT
+from labutils.recipe.decoding import RATIOS, UPRIGHT, best_ratio, gentle_shrink
 
-RATIOS = (1, 2, 4, 8)
 PNG, TRANSPARENT_PNG = 4, 5  # a plan's method is an index into RATIOS, or one of these
 
 
@@ -36,30 +35,31 @@ def decode_in_tensorflow(
     return dataset.map(decode_or_name_the_file, num_parallel_calls=tf.data.AUTOTUNE)
 
 
-def _plan(path: str, size: int) -> tuple[int, int, int, int]:
-    """(method, swap, down, across). Graphs cannot read EXIF, so headers are read beforehand."""
+def _plan(path: str, size: int) -> tuple[int, ...]:
+    """(method, antialias, swap, down, across). Graphs cannot read EXIF, so this runs first."""
     header = read_header(path)
-    swap, down, across = UPRIGHT[header.orientation]
     if header.format == "PNG":
-        return TRANSPARENT_PNG if header.transparent else PNG, int(swap), down, across
-    if header.format != "JPEG" or header.components == 4:
+        ratio, method = 1, TRANSPARENT_PNG if header.transparent else PNG
+    elif header.format == "JPEG" and header.components != 4:
+        ratio = best_ratio(header, size)
+        method = RATIOS.index(ratio)
+    else:
         kind = "CMYK JPEG" if header.format == "JPEG" else header.format
         raise UnreadableImage(
             path, f"{kind}: pure_tensorflow=True takes only PNG and RGB or grey JPEG; convert it"
         )
-    halvings = sum(min(header.width, header.height) >= ratio * size for ratio in RATIOS[1:])
-    return halvings, int(swap), down, across
+    antialias = max(header.width, header.height) / ratio > gentle_shrink(ratio) * size
+    return tuple(map(int, (method, antialias, *UPRIGHT[header.orientation])))
 
 
 def _decode(data: tf.Tensor, plan: tf.Tensor, size: int) -> tf.Tensor:
-    method, swap, down, across = tf.unstack(plan)
+    method, antialias, swap, down, across = tf.unstack(plan)
     # `ratio` must be a constant, so there is a branch for each.
     branches = [partial(tf.io.decode_jpeg, data, channels=3, ratio=ratio) for ratio in RATIOS]
     branches += [partial(tf.io.decode_png, data, channels=3), partial(_png_over_white, data)]
     pixels = tf.switch_case(method, branches)
     resize = partial(tf.image.resize, pixels, (size, size))
-    gentle = 2 * tf.reduce_max(tf.shape(pixels)[:2]) <= 3 * size
-    square = tf.cond(gentle, resize, partial(resize, antialias=True))
+    square = tf.cond(antialias > 0, partial(resize, antialias=True), resize)
     square = tf.cast(square + 0.5, tf.uint8)
     upright = tf.cond(swap > 0, lambda: tf.transpose(square, (1, 0, 2)), lambda: square)
     return tf.ensure_shape(upright[::down, ::across], (size, size, 3))
