@@ -129,10 +129,14 @@ def handles_images(stage: Stage) -> bool:
     if any(getattr(spec, "dtype", None) == tf.string for spec in specs):
         return True
     gathers = stage.kind == "map" and any(
-        op.type in ("GatherV2", "StridedSlice") and (op.inputs[0].shape.rank or 0) > 3
+        op.type in ("GatherV2", "StridedSlice") and _is_stack_of_images(op.inputs[0].shape)
         for op in stage.graph.get_operations()
     )
     return gathers or any(map(holds_images, stage.inputs))
+
+
+def _is_stack_of_images(shape: tf.TensorShape) -> bool:
+    return (shape.rank or 0) > 3 and (shape[0] or 0) > 16
 
 
 def holds_images(stage: Stage) -> bool:

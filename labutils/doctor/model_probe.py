@@ -41,8 +41,11 @@ class _Reached(BaseException):  # not an Exception, so that Keras lets it throug
 
 
 def built(model: keras.Model, batch: Any) -> keras.Model:
-    """The model; or a copy if it has no weights yet, since a first call would create them."""
+    """A model with weights. A first call creates them, so an unbuilt Sequential is copied."""
     if model.built:
+        return model
+    if not isinstance(model, keras.Sequential):  # a subclass cannot be copied in general
+        model(_inputs(batch, 2))
         return model
     copy = keras.models.clone_model(model)
     if getattr(model, "compiled", False):

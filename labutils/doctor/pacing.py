@@ -51,6 +51,9 @@ def measure_pace(subject: Subject, step: float | None, budget: Budget) -> Pace:
         for stage in graph.every_epoch(subject.output)
         if stage in costs
     }
+    if subject.lone_batch_seconds:
+        batch = min(subject.lone_batch_seconds, sum(work.values()))
+        return Pace(step, batch, max(batch - (step or 0), 0), work)
     dataset = subject.twin.for_timing(subject.output)
     batch = seconds_waited(dataset, 0, budget)
     pace = Pace(step, batch, batch, work)
@@ -77,7 +80,7 @@ def seconds_waited(dataset: Dataset, pause: float, budget: Budget) -> float:
             if next(batches, None) is None:
                 break
             this_epoch.append(time.perf_counter() - start)
-            if len(this_epoch) > 3 and time_is_up():
+            if len(this_epoch) > 2 and time_is_up():
                 break
             time.sleep(pause)
         waits += this_epoch[1:] or this_epoch

@@ -57,7 +57,8 @@ class Report(Shown):
         for number, finding in enumerate(self.findings, start=1):
             blocks.append(
                 f"{number}. {finding.code} (lesson {finding.lesson})\n"
-                f"{_wrap(finding.evidence, '   ')}\n   Fix:\n{textwrap.indent(finding.fix, ' ' * 7)}"
+                f"{_wrap(finding.evidence, '   ')}\n"
+                f"   Fix:\n{textwrap.indent(finding.fix, ' ' * 7)}"
             )
         if not self.problem:
             blocks += [] if self.findings else ["No findings."]
@@ -83,7 +84,8 @@ class Report(Shown):
             notes = [f"Not checked: {line}" for line in self._reasons()] + [self.sampled]
             parts.append(_box(_UNSURE, f"<small>{'<br>'.join(map(_text, notes))}</small>"))
         # The classes stop Jupyter from reading a $ in a file name as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:56em">{"".join(parts)}</div>'
+        opening = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:56em">'
+        return f"{opening}{''.join(parts)}</div>"
 
     def _reasons(self) -> list[str]:
         codes: dict[str, list[str]] = {}

@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import count, islice, takewhile
 from typing import Any
 
 import keras
@@ -12,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from labutils.doctor import graph
-from labutils.doctor.budget import Budget, Unknown
+from labutils.doctor.budget import Budget, OutOfTime, Unknown
 from labutils.doctor.sampling import Pass, Pixels, Seen, looks_batched, read_pass
 from labutils.doctor.stage_costs import StageCosts, plainly, streaming
 from labutils.doctor.tf_internals import Dataset, Stage
@@ -20,6 +21,7 @@ from labutils.doctor.twins import BUFFER_BYTES, Cut, Skeleton, Twin
 
 MOST_IMAGES = 2048  # in one pass
 MOST_TRACED = 200_000  # rows followed without their pixels
+MOST_SPANNED = 500_000  # rows that a sample is spread over
 PASS_SHARE = 0.07  # of the budget, which a sample is sized to take
 EMPTY = (
     "it is empty. Look for a file pattern or filter that matches nothing, a `skip()` past the end, "
@@ -51,6 +53,10 @@ class Subject:
         """Passes in which each image is known by its source, however it was changed since."""
         raise Unknown("a Python loader does not show where its images come from")
 
+    def unaugmented(self) -> list[Pass]:
+        """Passes over the batches just before a last, random, map changes them."""
+        raise Unknown("augmentation hides which image is which")
+
 
 @dataclass
 class PythonSubject(Subject):
@@ -70,6 +76,7 @@ class GraphSubject(Subject):
     output: Stage
     costs: StageCosts
     twin: Twin
+    lone_batch_seconds: float | None = None  # set when there was time for one batch only
 
     @property
     def may_vary(self) -> bool:
@@ -79,6 +86,8 @@ class GraphSubject(Subject):
 
     def traced(self, full_size: bool) -> list[Pass]:
         budget = self.twin.budget
+        if any(graph.runs_python(o) and not ended for o, (_, ended) in self.costs.counts.items()):
+            raise Unknown("its generator is endless or long, so only its start was read")
         cut, rows = (Cut(), math.inf) if full_size else (self.twin.cut, self.twin.rows)
         skeleton = Skeleton(self.output, self.costs, budget, cut, rows)
         bones = skeleton.bones(self.output, repeats=not full_size)
@@ -89,6 +98,19 @@ class GraphSubject(Subject):
         bones = plainly(bones if graph.grouping(self.output) > 1 else bones.batch(256))
         return [read_pass(bones, _names, MOST_TRACED, budget.timer(0.06)) for _ in range(2)]
 
+    def unaugmented(self) -> list[Pass]:
+        in_step = ("map", "zip", "prefetch", "options")  # these give one element for each
+        tail = list(takewhile(lambda stage: stage.kind in in_step, graph.spine(self.output)))
+        drawing = [s for s in tail if graph.random_ops(s) or self.costs.is_random(s)]
+        if not drawing or self.lone_batch_seconds:
+            return super().unaugmented()
+        source = next((s for s in graph.spine(drawing[-1].inputs[0]) if s.kind != "zip"), None)
+        if source is None or not graph.holds_images(source):
+            return super().unaugmented()
+        pixels = Pixels(self.pixels.batched)
+        passes = _epochs(source, self.twin, self.twin.of(source), pixels, self.twin.budget)
+        return passes if pixels.shapes == self.pixels.shapes else super().unaugmented()
+
 
 def examine(loader: Any, budget: Budget, training: bool) -> Subject:
     if isinstance(loader, tf.data.Dataset):
@@ -96,7 +118,7 @@ def examine(loader: Any, budget: Budget, training: bool) -> Subject:
     else:
         subject = _examine_python(loader, budget, training)
     if not subject.passes[0].images:
-        raise Unknown(EMPTY if subject.whole else "a sample of its rows gave no batch")
+        raise Unknown(EMPTY)
     if subject.passes[-1].complete and not subject.passes[-1].images:
         raise Unknown("its second pass is empty: it cannot start again for another epoch")
     return subject
@@ -110,15 +132,25 @@ def _examine_graph(dataset: Dataset, budget: Budget) -> GraphSubject:
                 raise Unknown(f"reading it would start a cache on disk, under {graph.title(stage)}")
     if int(dataset.cardinality()) == 0:
         raise Unknown(EMPTY)
-    if (first := next(iter(plainly(streaming(output))), None)) is None:
+    elements, start = iter(plainly(streaming(output))), time.perf_counter()
+    if (first := next(elements, None)) is None:
         raise Unknown(EMPTY)
+    seconds = time.perf_counter() - start
+    del elements  # or it would go on reading ahead
 
     costs = StageCosts(output, budget)
     rows = _affordable_rows(output, costs, budget)
     twin = Twin(output, costs, budget, _cut_for(output, costs, rows), rows)
     pixels = Pixels(_is_batched(output, first))
-    passes = _epochs(output, twin, twin.of(output), pixels, budget)
-    whole = not (twin.cut or twin.trimmed) and all(p.complete for p in passes)
+    passes = []
+    if seconds < PASS_SHARE * budget.seconds:
+        with suppress(OutOfTime):
+            passes = _epochs(output, twin, twin.of(output), pixels, budget)
+    whole = bool(passes) and not (twin.cut or twin.trimmed) and all(p.complete for p in passes)
+    if not passes or not (whole or passes[0].images):  # its structure can still be judged
+        passes = [Pass([pixels(first)])]
+        note = _describe(passes, whole=False)
+        return GraphSubject(dataset, pixels, passes, False, note, output, costs, twin, seconds)
     note = _describe(passes, whole)
     if twin.cut.stride > 1:
         note += f", made from one row in {twin.cut.stride}"
@@ -148,10 +180,10 @@ def _cut_for(output: Stage, costs: StageCosts, rows: int) -> Cut:
     if any(origin.kind != "slices" for origin in origins):
         return Cut(first=rows)
     # Spread over the data, which may be sorted; by a prime, as labels may go round in a cycle.
-    least = math.ceil(max(length for length, _ in counts) / rows)
-    return Cut(
-        stride=next(n for n in count(least) if all(n % d for d in range(2, math.isqrt(n) + 1)))
-    )
+    longest = max(length for length, _ in counts)
+    least = math.ceil(min(longest, MOST_SPANNED) / rows)
+    stride = next(n for n in count(least) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+    return Cut(stride, first=rows if longest > MOST_SPANNED else None)
 
 
 def _epochs(

@@ -92,6 +92,12 @@ class Stage:
         return self.kind == "shuffle" and self.dataset._reshuffle_each_iteration is not False
 
     @property
+    def file_list(self) -> "Stage | None":
+        """The dataset of names that a reader, such as TFRecordDataset, was given."""
+        names = getattr(self.dataset, "_filenames", None)
+        return Stage(names) if isinstance(names, Dataset) else None
+
+    @property
     def rerandomises(self) -> bool:
         return self.name == "Random" and bool(self.dataset._rerandomize)
 

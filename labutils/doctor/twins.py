@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from labutils.doctor import graph
-from labutils.doctor.budget import Budget, Unknown
+from labutils.doctor.budget import Budget, OutOfTime, Unknown
 from labutils.doctor.sampling import rank_of
 from labutils.doctor.stage_costs import StageCosts, is_costly_skip, plainly
 from labutils.doctor.tf_internals import Dataset, Stage
@@ -22,7 +22,7 @@ BUFFER_BYTES = 200e6  # the most that one of a twin's caches or shuffle buffers 
 
 @dataclass(frozen=True)
 class Cut:
-    """Which of an origin's rows a twin keeps: every `stride`th, or else the `first` few."""
+    """Which of an origin's rows a twin keeps: every `stride`th, and of those the `first` few."""
 
     stride: int = 1
     first: int | None = None
@@ -31,9 +31,9 @@ class Cut:
         return self.stride > 1 or self.first is not None
 
     def apply(self, rows: Dataset) -> Dataset:
-        if self.first is not None:
-            return rows.take(self.first)
-        return rows.shard(self.stride, 0) if self.stride > 1 else rows
+        if self.stride > 1 and int(rows.cardinality()) > 4 * self.stride:  # spare a small branch
+            rows = rows.shard(self.stride, 0)
+        return rows if self.first is None else rows.take(self.first)
 
 
 class Twin:
@@ -89,7 +89,10 @@ class Twin:
         wanted: float = stage.number("buffer_size")
         enough = max(2 * self.rows / graph.grouping(stage), 2)
         wanted = min(wanted if wanted > 0 else math.inf, enough)
-        self.trimmed |= room < min(wanted, self.costs.length(stage) or math.inf)
+        length = self.costs.length(stage) or math.inf
+        if self.cut and not graph.is_endless(stage):
+            length = min(length, enough / 2)
+        self.trimmed |= room < min(wanted, length)
         return int(min(wanted, room))
 
     def _filled(self, source: Dataset, room: int) -> Dataset:
@@ -97,7 +100,7 @@ class Twin:
         time_is_up = self.budget.timer(0.25)
         for count, _ in enumerate(plainly(cache), start=1):  # noqa: B007
             if time_is_up():
-                raise Unknown("filling its cache, even with a sample, took too long")
+                raise OutOfTime("filling its cache, even with a sample, took too long")
         self.trimmed |= count == room
         return cache
 

@@ -1,7 +1,7 @@
 """Every fault in the corpus is found, and nothing else is reported."""
 
 import pytest
-from doctor import corpus_faulty, corpus_healthy  # noqa: F401
+from doctor import corpus_faulty, corpus_healthy, corpus_unusual  # noqa: F401
 from doctor.corpus_parts import CORPUS, diagnose_quietly
 
 from labutils.doctor.diagnosis import RULES

@@ -28,8 +28,12 @@ def split_leak(case: Case) -> Finding | None:
     shared, example, settled = 0, "", False
     # Two samples of one shuffled list say nothing about how the whole list was split.
     if (train.whole and validation.whole) or not (_selects(train) or _selects(validation)):
-        shared = _shared_pixels(train, validation)
-        settled = all(s.whole and pixels_identify(s) for s in (train, validation))
+        ours, recognisable = train.passes, pixels_identify(train)
+        if not recognisable:
+            with suppress(Unknown):
+                ours, recognisable = train.unaugmented(), True
+        shared = _shared_pixels(ours, validation.passes, trust_blanks=recognisable)
+        settled = recognisable and pixels_identify(validation) and train.whole and validation.whole
     if not shared:
         with suppress(Unknown):
             ours, theirs = (subject.traced(full_size=True) for subject in (train, validation))
@@ -77,7 +81,7 @@ def label_mismatch(case: Case) -> Finding | None:
                 "label-mismatch",
                 "04",
                 f"{len(conflicts):,} of the {name} images came with more than one label{example}. "
-                "Images and labels have been shuffled or changed apart, or a file is in two classes.",
+                "Images and labels were shuffled or changed apart, or a file is in two classes.",
                 "dataset = Dataset.from_tensor_slices((paths, labels))  # pair them, then shuffle",
             )
     if case.train.new_share > 0.9 and not isinstance(case.train, GraphSubject):
@@ -111,11 +115,11 @@ def _selects(subject: Subject) -> bool:
     return isinstance(subject, GraphSubject) and bool(subject.output.upstream(*graph.SELECTING))
 
 
-def _shared_pixels(train: Subject, validation: Subject) -> int:
-    ours = _images(train.passes)
+def _shared_pixels(train: list[Pass], validation: list[Pass], trust_blanks: bool) -> int:
+    ours = _images(train)
     known = {image.identity for image in ours} | {image.unscaled for image in ours} - {None}
-    shared = [i for i in _images(validation.passes) if i.identity in known or i.unscaled in known]
-    return len(_without_blanks(shared, trust_blanks=pixels_identify(train)))
+    shared = [i for i in _images(validation) if i.identity in known or i.unscaled in known]
+    return len(_without_blanks(shared, trust_blanks))
 
 
 def _without_blanks(shared: list[Seen], trust_blanks: bool = True) -> set[Hashable]:

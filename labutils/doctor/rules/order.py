@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -16,14 +17,17 @@ from labutils.doctor.subjects import GraphSubject, Subject
 BEYOND_CHANCE = 10.0  # a shuffle repeats itself with a probability under e to the minus this
 POORLY_MIXED = 0.65
 _SHUFFLE_ROWS = "dataset = dataset.shuffle(len(paths))  # after any cache(), before batch()"
-_SHUFFLE_INDICES = "def on_epoch_end(self):  # for ImageDataGenerator: shuffle=True\n    self.rng.shuffle(self.indices)"
+_SHUFFLE_INDICES = (
+    "def on_epoch_end(self):  # for ImageDataGenerator: shuffle=True\n"
+    "    self.rng.shuffle(self.indices)"
+)
 
 
 def frozen_order(case: Case) -> Finding | None:
     train = case.train
     if len(train.passes) < 2:
-        raise Unknown("it is endless or long, and no epoch could be found in it")
-    if (train.whole and len(train.passes[0].batches) == 1) or _reshuffled_late(train):
+        raise Unknown("it is too long or slow to read for two epochs")
+    if (train.whole and len(train.passes[0].batches) == 1) or _is_reshuffled(train):
         return None
     try:
         first, second = (epoch.identities for epoch in _known_images(train))
@@ -43,16 +47,14 @@ def frozen_order(case: Case) -> Finding | None:
 def frozen_batches(case: Case) -> Finding | None:
     train = case.train
     if len(train.passes) < 2:
-        raise Unknown("it is endless or long, and no epoch could be found in it")
+        raise Unknown("it is too long or slow to read for two epochs")
     first, second = (
         [[image.identity for image in batch] for batch in epoch.batches]
         for epoch in _known_images(train)
     )
     if train.batch_size < 2 or len(first) < 2:
         return None
-    if probes.same_order(first[: len(second)], second[: len(first)]) and not _reshuffled_late(
-        train
-    ):
+    if probes.same_order(first[: len(second)], second[: len(first)]) and not _is_reshuffled(train):
         return None  # that is frozen-order
     groupings = _log_orders([image for batch in first for image in batch])
     groupings -= sum(map(_log_orders, first)) + math.lgamma(len(first) + 1)
@@ -78,12 +80,15 @@ def weak_shuffle(case: Case) -> Finding | None:
     kinds = len({label for batch in classes for label in batch})
     if not kinds:
         raise Unknown("its labels are not classes")
-    mixing = _poor_mixing(classes)
+    buffer_was_cut = isinstance(train, GraphSubject) and (
+        train.twin.trimmed or train.lone_batch_seconds is not None
+    )
+    mixing = None if buffer_was_cut else _poor_mixing(classes)
     if mixing is None and not train.whole and isinstance(train, GraphSubject):
         # A buffer that mixes a sample well may be far too small for the whole.
         classes = _classes(train.traced(full_size=True)[0])
         if not kinds <= len({label for batch in classes for label in batch}) <= 2 * kinds:
-            raise Unknown("a sample was well mixed, but the classes of the rest are unknown")
+            raise Unknown("a sample showed none, but the classes of the rest are unknown")
         mixing = _poor_mixing(classes)
     if mixing is None:
         return None
@@ -91,7 +96,7 @@ def weak_shuffle(case: Case) -> Finding | None:
     return Finding(
         "weak-shuffle",
         "06",
-        f"Batches are {mixing:.0%} as mixed as a full shuffle would make them: on average one holds "
+        f"Batches are {mixing:.0%} as mixed as after a full shuffle: on average one holds "
         f"{typical:.1f} of the {len({c for batch in classes for c in batch})} classes. The data is "
         "grouped by class, and no shuffle reaches across it.",
         "dataset = Dataset.from_tensor_slices((paths, labels)).shuffle(len(paths))  # then decode"
@@ -126,29 +131,30 @@ def _poor_mixing(classes: list[list[int]]) -> float | None:
 def _known_images(train: Subject) -> list[Pass]:
     if pixels_identify(train):
         return train.passes
-    try:
-        return train.traced(full_size=False)[:2]
-    except Unknown:
-        raise Unknown("augmentation hides which image is which") from None
+    with suppress(Unknown):
+        return train.traced(full_size=False)
+    return train.unaugmented()
 
 
 def _labels_in_order(train: Subject) -> list[Sequence[Hashable]]:
     """Labels can stand in for images, unless a sampler deals the classes in a fixed pattern."""
     patterns = {tuple(batch) for batch in _classes(train.passes[0])[:-1]}
     orders: list[Sequence[Hashable]] = [[i.category for i in p.images] for p in train.passes]
-    shuffled = isinstance(train, GraphSubject) and any(
-        stage.reshuffles for stage in graph.every_epoch(train.output)
-    )
-    if orders[0] == orders[1] and (shuffled or len(patterns) < 2):
+    if orders[0] == orders[1] and len(patterns) < 2:
         raise Unknown("augmentation hides which image is which")
     return orders
 
 
-def _reshuffled_late(train: Subject) -> bool:
-    """Is there a live shuffle of whole batches? A few of them can repeat an order by luck."""
-    return isinstance(train, GraphSubject) and any(
-        stage.reshuffles and graph.grouping(stage) > 1 and stage.number("buffer_size") != 1
-        for stage in graph.every_epoch(train.output)
+def _is_reshuffled(train: Subject) -> bool:
+    """Is a shuffle at work? One of a few batches or files can repeat an order by luck."""
+    if not isinstance(train, GraphSubject):
+        return False
+    live = graph.every_epoch(train.output)
+    live += [s for stage in live if (names := stage.file_list) for s in names.walk()]
+    return any(
+        stage.reshuffles
+        and 1 not in (stage.number("buffer_size"), int(stage.dataset.cardinality()))
+        for stage in live
     )
 
 

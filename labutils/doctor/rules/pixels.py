@@ -41,11 +41,14 @@ def _unsuited(pixels: Pixels, arrival: Arrival) -> str | None:
         f"Pixels run from {_range(pixels)}, and reach the model's first layer with weights, "
         f"`{arrival.layer}`,"
     )
-    if before > 0 and _span(pixels) < 10:
+    if before > 0 and pixels.high < 400:  # 16-bit images may rightly fill little of their range
         after *= _span(pixels) / before  # as if this batch had the whole range
-        if (after < 0.25 and after * 15 < _span(pixels)) or (
-            after < 0.0085 and pixels.high < 0.005
-        ):
+        shrunk = after * (15 if _span(pixels) < 10 else 2000) < _span(pixels)
+        already_tiny = after < 0.0085 and pixels.high < 0.005
+        off_centre = after < 3 and np.abs(arrived).min() > 50
+        if off_centre:
+            return f"{seen} all near {arrived.mean():.0f}. The model expects 0 to 255."
+        if (after < 0.25 and shrunk) or already_tiny:
             return (
                 f"{seen} spread over only {after:.2g}. They are rescaled twice; some models, such "
                 "as EfficientNet, rescale by themselves."

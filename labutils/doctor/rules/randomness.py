@@ -136,8 +136,8 @@ def _is_seeded(stage: Stage) -> bool:
 def _drawn_at_tracing(case: Case, train: GraphSubject) -> Finding | None:
     """Python runs once, when a map is traced. If it drew a number, each trace comes out unlike."""
     maps = [stage for stage in train.output.upstream("map") if graph.handles_images(stage)]
-    culprit = next((stage for stage in maps if _traces_differ(case, stage)), None)
-    culprit = culprit or _differs_between_builds(case, maps)
+    culprit = next((stage for stage in maps if _traces_differ(case, train, stage)), None)
+    culprit = culprit or _differs_between_builds(case, train, maps)
     if culprit is None:
         return None
     return Finding(
@@ -149,17 +149,17 @@ def _drawn_at_tracing(case: Case, train: GraphSubject) -> Finding | None:
     )
 
 
-def _traces_differ(case: Case, stage: Stage) -> bool:
+def _traces_differ(case: Case, train: GraphSubject, stage: Stage) -> bool:
     time_is_up, forms = case.budget.timer(0.015), set()
     with suppress(Exception):  # such as a function that makes a variable
         for number in range(TRACES):
-            forms.add(_form(stage.traced_again()))
+            forms.add(_form(stage.traced_again(), _draws(train, stage)))
             if len(forms) > 1 or (number and time_is_up()):
                 break
     return len(forms) > 1
 
 
-def _differs_between_builds(case: Case, maps: list[Stage]) -> Stage | None:
+def _differs_between_builds(case: Case, train: GraphSubject, maps: list[Stage]) -> Stage | None:
     """For a draw that the builder makes outside the mapped function."""
     assert case.builder is not None
     time_is_up = case.budget.timer(0.015)
@@ -167,7 +167,8 @@ def _differs_between_builds(case: Case, maps: list[Stage]) -> Stage | None:
         others = [s for s in Stage(case.builder()).upstream("map") if graph.handles_images(s)]
         for ours, theirs in zip(maps, others, strict=False):
             # New data may rightly bring new constants, such as its mean.
-            if _form(ours.nodes) != _form(theirs.nodes) and _same_input(ours, theirs):
+            forms = {_form(stage.nodes, _draws(train, ours)) for stage in (ours, theirs)}
+            if len(forms) > 1 and _same_input(ours, theirs):
                 return ours
         if time_is_up():
             break
@@ -179,10 +180,12 @@ def _same_input(ours: Stage, theirs: Stage) -> bool:
     return all(map(np.array_equal, *map(tf.nest.flatten, firsts)))
 
 
-def _form(nodes: Iterable[Any]) -> tuple[Any, ...]:
+def _draws(train: GraphSubject, stage: Stage) -> bool:
+    return bool(graph.random_ops(stage)) or train.costs.is_random(stage)
+
+
+def _form(nodes: Iterable[Any], draws: bool) -> tuple[Any, ...]:
     """A function's ops and numbers. Integers may be seeds if it draws numbers of its own."""
-    nodes = list(nodes)
-    draws = any("Random" in node.op or node.op in graph.PYTHON_OPS for node in nodes)
     parts = []
     for node in nodes:
         tensor = node.attr["value"].tensor if node.op == "Const" else None

@@ -1,6 +1,7 @@
 """Where time and memory go. Margins are wide, so that a busy machine raises no alarm."""
 
 import math
+from statistics import median_high
 
 import psutil
 
@@ -28,7 +29,7 @@ def python_in_pipeline(case: Case) -> Finding | None:
         return Finding(
             "python-in-pipeline",
             "02",
-            f"This loader makes its batches in Python, at {duration(pace.batch)} each{_beside(pace)}.",
+            f"This loader takes {duration(pace.batch)} of Python for a batch{_beside(pace)}.",
             "train = labutils.fast_dataset(images, size)  # or tf.data; or pass workers=4",
         )
     python = {s: work * train.costs.costs[s].python_share for s, work in pace.work.items()}
@@ -140,7 +141,7 @@ def _too_heavy(name: str, stage: Stage, count: float, each: int, memory: int) ->
 
 
 def no_overlap(case: Case) -> Finding | None:
-    """Try the fix, and report it only if it wins clearly in each of three rounds."""
+    """Try the fix, and report it only if it wins clearly, round after round."""
     train = case.train
     if not isinstance(train, GraphSubject):
         return None  # `fit` prefetches a Python loader by itself
@@ -154,12 +155,16 @@ def no_overlap(case: Case) -> Finding | None:
     step = pace.step or 0.0
     if not (serial or unfetched) or not _saves(pace.wait, 0, step):
         return None
+    if train.lone_batch_seconds:
+        raise Unknown("it is too slow to try a fix within the time budget")
     original, fixed = train.twin.for_timing(train.output), overlapped(train, bool(serial))
     before, after = [pace.wait], []
     for _ in range(3):
         after.append(seconds_waited(fixed, pace.pause, case.budget))
-        if not _saves(min(before), sorted(after)[len(after) // 2], step):
+        if not _saves(min(before), median_high(after), step):
             return None
+        if min(before) - max(after) > max(0.2, min(before) / 2):  # too large a gap to be noise
+            break
         if len(before) < 3:
             before.append(seconds_waited(original, pace.pause, case.budget))
     causes, fixes = [], []
@@ -173,7 +178,7 @@ def no_overlap(case: Case) -> Finding | None:
         "no-overlap",
         "06",
         f"The wait for a batch is {duration(min(before))}: {' and '.join(causes)}. A copy of the "
-        f"pipeline with the fix waited {duration(sorted(after)[1])}.",
+        f"pipeline with the fix waited {duration(median_high(after))}.",
         "\n".join(fixes),
     )
 

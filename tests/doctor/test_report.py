@@ -1,0 +1,18 @@
+from labutils.doctor.report import Finding, Report
+
+FINDING = Finding("split-leak", "10", "Both hold <b>$x$.jpg, via `take`.", "a = b < c")
+
+
+def test_the_text_opens_with_the_verdict_and_gives_evidence_then_fix():
+    report = Report([FINDING], {"pixel-range": "no `model` was given"}, 0.75, "map(load)", 0.01)
+    text = " ".join(str(report).split())
+    parts = ["Input-bound", "75%", "map(load)", "4.0×", "split-leak", "lesson 10", "Both hold"]
+    places = [text.index(part) for part in [*parts, "a = b < c", "pixel-range: no `model`"]]
+    assert places == sorted(places)
+    assert FINDING.message.index("Both hold") < FINDING.message.index("a = b < c")
+
+
+def test_names_stay_text_in_html():
+    page = Report([FINDING], slowest_stage="<script>").to_html()
+    assert "<script>" not in page and "<b>$" not in page
+    assert "<code>take</code>" in page and "a = b &lt; c" in page
