@@ -138,7 +138,7 @@ fruit_model = models.course_cnn(len(fruit_classes), lab.image_size)
 fruit_run = labutils.timed_fit(
     fruit_model,
     fruit_train,
-    epochs=lab.pick(smoke=2, quick=5, full=5),
+    epochs=lab.epochs,
     validation_data=fruit_val,
     profile=True,
     name="ImageDataGenerator",
@@ -206,7 +206,7 @@ plots.samples(*leaf_train[0], leaves.class_names, title=f"From a CSV: {leaves.de
 leaf_run = labutils.timed_fit(
     models.course_cnn(len(leaves.class_names), lab.image_size),
     leaf_train,
-    epochs=lab.pick(smoke=2, quick=8, full=5),
+    epochs=lab.epochs,
     validation_data=leaf_val,
     profile=True,
     name="ImageDataGenerator",
@@ -220,8 +220,9 @@ plots.profile(leaf_run, title=f"ImageDataGenerator on {leaves.description}")
 
 # %% [markdown]
 # On Cassava, 60% is what you get for learning nothing, so only the distance above the dotted line
-# counts. The stand-in is much easier than the real photos, on which a CNN this simple may stay on
-# that line.
+# counts. A dashed line far above the solid one means that the model is memorising its training
+# photos. Expect the real photos to be harder than the stand-in: a CNN this simple may stay on the
+# baseline.
 #
 # Compare the two profiles. Both runs resize to the same size and train the same kind of model, so
 # the difference in their steps comes from the files. A loader's cost follows the pixels that it
@@ -324,7 +325,8 @@ plots.bars(speed_ups, "times as fast (1 means no gain)", title)
 # %% [markdown]
 # Expect the loop to stay near 1: its threads only take turns with the lock. Pillow releases the
 # lock while it decodes, so its bar can approach the number of threads, if each has a free core. (If
-# both bars are near 1, yours do not. Two cloud "cores" are often two halves of one.)
+# neither bar passes 1 by much, your photos are small or your cores are busy. Two cloud "cores" are
+# often two halves of one.)
 #
 # So for large photos the GIL is not what holds the flow back. It simply **uses one thread**. The
 # lock matters when a loader spends its time in Python itself, as with tiny images or a loop over
@@ -393,7 +395,7 @@ entrants = {
     f"ImageDataGenerator, {workers} workers": old_with_workers,
     f"PyDataset, {workers} workers": new,
 }
-results = labutils.race(entrants, repeats=lab.pick(smoke=1, quick=3, full=3))
+results = labutils.race(entrants, repeats=lab.pick(smoke=1, quick=2, full=3))
 results[["images", "first_images_per_s", "later_images_per_s", "later_min", "later_max"]]
 
 # %%
@@ -406,8 +408,9 @@ plots.race(results, title=f"Loaders alone: {fruit.description}")
 # overlap, call it a draw.
 #
 # Expect two pairs. The class changes little, since both call the same Pillow code, and the workers
-# make the difference. So `flow.workers = 4` is a one-line stopgap for old code. The reasons to
-# migrate are that `PyDataset` is supported, and that it can load anything that Python can.
+# make the difference. (With very small photos, they can cost more than they gain.) So
+# `flow.workers = 4` is a one-line stopgap for old code. The reasons to migrate are that `PyDataset`
+# is supported, and that it can load anything that Python can.
 #
 # Does the gain reach training? Here is the same model on the same training photos.
 
@@ -419,8 +422,9 @@ migrated_run = labutils.timed_fit(
 plots.epoch_times(fruit_run, migrated_run, title=f"Training on {fruit.description}")
 
 # %% [markdown]
-# With free cores the bars on the right are shorter, but they may well still be mostly orange.
-# Workers share the decoding out and remove none of it: every epoch decodes every photo again.
+# Compare the epochs after the first. With free cores the bars on the right are shorter, but they
+# may well still be mostly orange. Workers share the decoding out and remove none of it: every epoch
+# decodes every photo again.
 #
 # For a loader that really is held back by the GIL, `use_multiprocessing=True` runs the workers as
 # separate processes, each with a lock of its own. Every batch must then be copied back, and on

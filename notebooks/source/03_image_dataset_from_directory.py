@@ -162,9 +162,9 @@ from_cache = labutils.timed_fit(
 plots.epoch_times(from_files, from_cache, title=f"Training on {fruit.description}")
 
 # %% [markdown]
-# The first epoch costs what it did before, because it fills the cache. After that the orange should
-# all but vanish. The credit goes to `cache`: the loader already ended in a `prefetch`, and stalled
-# all the same. Did both models learn, and is the data still the same?
+# The first epoch is still slow, because it fills the cache. After that the orange should all but
+# vanish. The credit goes to `cache`: the loader already ended in a `prefetch`, and stalled all the
+# same. Did both models learn, and is the data unchanged?
 
 # %%
 baseline = majority_baseline(fruit_train, fruit_val, fruit)
@@ -353,9 +353,9 @@ print(f"Labels looked up by file name:   {wrong_by_name:.0%} of {len(table):,} p
 assert wrong_by_name == 0
 
 # %% [markdown]
-# By row, a label is right only by chance, which with one dominant class is fairly often. That makes
-# the fault hard to spot: a model trained on those labels can still reach the majority baseline, and
-# merely looks weak.
+# By row, a label is right only by chance, which with one dominant class is fairly often. The fault
+# is hard to spot in training: a model can still reach the majority baseline on such labels, and so
+# it merely looks weak.
 #
 # One more trap hides in `leaf_sets`. Keras shuffles the list that you pass as `labels` **in
 # place**, so a second call with the same list gets it in the wrong order. `list(labels)` gives each
@@ -386,9 +386,13 @@ print(leaf_run)
 plots.profile(leaf_run, title=f"image_dataset_from_directory on {leaves.description}")
 
 # %% [markdown]
-# As in lesson 02, only the distance above the baseline counts, and the real photos are much harder
-# than the stand-in. Compare the decoding bar with the fruit's: smaller files cost far less a step.
-# Whether they cost little *enough* depends on your model and cores, and the first panel tells you.
+# As in lesson 02, only the solid line's distance above the baseline counts. Compare the decoding
+# bar with the fruit's: smaller files cost far less a step. It may be longer than a whole step,
+# because it adds up all the threads.
+#
+# Whether that is cheap *enough* depends on your model and cores, and the first panel tells you.
+# Little orange beside full decoding lanes means that the loader is only just keeping up: on a
+# faster device, the model would wait.
 #
 # ### Exercise 03.3: a table of your own
 #
