@@ -466,11 +466,13 @@ plots.profile(leaf_run)
 
 # %% [markdown]
 # The baseline is much higher here, because one disease makes up most of the set. Only the part of
-# the accuracy above it has been learned. (The stand-in is far easier than real leaves, on which so
-# small a model may barely pass the baseline.)
+# the validation accuracy above it has been learned. A training line far higher means that the model
+# is memorising its photos, which is no fault of the loader. (Real leaves are harder than the
+# stand-in, and so small a model may barely pass the baseline on them.)
 #
 # Now compare the two profiles, minding their axes. The code is the same, but smaller photos cost
-# less to decode, so expect shorter steps and a lower wait share.
+# less to decode, so expect shorter steps and a lower wait share. One pipeline can starve a model on
+# one dataset, and keep up on the next.
 #
 # ### Exercise 04.3: a pipeline from someone else's table
 #

@@ -41,8 +41,8 @@ import tensorflow as tf
 from labutils import models, plots
 
 # %% [markdown]
-# These loaders read a whole folder, and the race keeps it in memory. So we need a way to copy some
-# photos to a folder of their own. A very large set of your own is cut to about 2,000 photos.
+# The races read every photo many times, and keep the results in memory, so we limit how many take
+# part. These loaders read a whole folder, so the chosen photos get a folder of their own.
 
 
 # %%
@@ -55,7 +55,9 @@ def folder_of(paths):
     return folder
 
 
-photos = fruit.root if len(fruit) <= 2000 else folder_of(fruit.split(2000 / len(fruit))[1].paths)
+most = lab.pick(smoke=18, quick=56, full=2000)
+photos = fruit.root if len(fruit) <= most else folder_of(fruit.split(most / len(fruit))[1].paths)
+print(len(list(photos.glob("*/*"))), "photos take part.")
 
 # %% [markdown]
 # ## The race as it was published
@@ -138,7 +140,7 @@ published_race = race(published, repeats=lab.pick(smoke=1, quick=2, full=1))
 plots.race(published_race, f"As published, no model: {fruit.description}")
 
 # %% [markdown]
-# Mind the axis: on a logarithmic scale, each gridline is ten times the one before. The two winners
+# Mind the axis: if it is logarithmic, each gridline is ten times the one before. The two winners
 # leap ahead only in later epochs. In the first, when everybody has to decode, the race is far
 # closer. Which of the two matters more depends on how long you train.
 #
@@ -319,20 +321,23 @@ pd.DataFrame(
 ).round(1)
 
 # %% [markdown]
-# The published gap was made of two things.
+# With camera-sized photos, the published gap comes apart into three pieces.
 #
 # - **The cache made nearly all of it.** The benchmark compared reading from memory with decoding
 #   JPEGs. Give the generator the same cache, and its later epochs run the very same code as the
 #   others', so the two lower ratios fall to about 1. What is left there is noise: those epochs are
 #   over in an instant.
-# - **Parallel loading made the rest.** In the first epoch `tf.data` keeps a real lead, because it
-#   decodes on every core. Held to one photo at a time, it should drop back towards the generator.
-#   This lead grows with your cores, and it is what counts when the data is too large to cache.
+# - **Parallel loading is a real lead.** In the first epoch `tf.data` decodes on every core. The step
+#   from the fourth entrant up to the third shows what that is worth. It grows with your cores, and
+#   it is what counts when the data is too large to cache.
+# - **The cost of one photo is the rest.** The fourth entrant and the generator both load one at a
+#   time, so any gap between them is TensorFlow's loading code against Pillow's.
 #
-# Interpolation and type barely moved the first row, since decoding dwarfs both. They change the
-# data, though, so they matter as soon as you compare accuracy. One more warning: every cached
-# entrant here replays the same batches in every epoch. That is harmless in a race and bad for
-# training, and [lesson 06](06_order_matters.ipynb) mends it.
+# Expect the first row to be much the same in both columns, since decoding dwarfs interpolation and
+# type. With small photos, or a large model on a CPU, all the leads shrink.
+#
+# One warning: every cached entrant here replays the same batches in every epoch. That is harmless
+# in a race and bad for training, and [lesson 06](06_order_matters.ipynb) mends it.
 #
 # ### Exercise 05.2: referee a race
 #
@@ -383,13 +388,13 @@ labutils.check("05.2", fair_entrant)
 plots.profile(published_runs["ImageDataGenerator"], f"ImageDataGenerator: {fruit.description}")
 
 # %% [markdown]
-# The steps wait. The cost is one lump of Python code (`PyFunc`), which TensorFlow's profiler cannot
+# Expect the steps to wait. The cost is one lump of Python code (`PyFunc`), which TensorFlow's profiler cannot
 # see into, and only one block is at work at any moment, even if it hops between lanes. Now
 # `tf.data` with no cache, doing the same decoding.
 
 # %%
 model = models.course_cnn(len(fruit.class_names), size)
-uncached = by_hand(photos).batch(lab.batch_size, drop_remainder=True).take(10).prefetch(AUTOTUNE)
+uncached = by_hand(photos).repeat().batch(lab.batch_size).take(8).prefetch(AUTOTUNE)
 stalled = labutils.timed_fit(model, uncached, epochs=2, profile=True, name="tf.data, no cache")
 plots.profile(stalled, f"tf.data with no cache: {fruit.description}")
 
@@ -415,7 +420,8 @@ plots.profile(published_runs["tf.data"], f"tf.data with a cache: {fruit.descript
 # %% [markdown]
 # Expect no decoding, because a trace shows only the steps that it covers, and these came from the
 # cache. Some stage still tops the list, as one always must. Read its axis, and go back to question
-# 1: with steps this blue, there is nothing worth mending.
+# 1: if the steps are almost all blue, there is nothing worth mending. A sliver of waiting always
+# remains, because handing over a batch takes a moment.
 #
 # ### Exercise 05.3: from a profile to a verdict
 #
@@ -522,7 +528,7 @@ class ProfileSteps(keras.callbacks.Callback):
 
 
 # %%
-marked = ProfileSteps(logs / "with_step_markers", first=1, last=10)
+marked = ProfileSteps(logs / "with_step_markers", first=1, last=8)
 model.fit(uncached, shuffle=False, verbose=0, callbacks=[marked])
 traced = {trace.relative_to(logs).parts[0] for trace in logs.rglob("*.xplane.pb")}
 print("Runs to open in TensorBoard:", *sorted(traced), sep="\n  ")
