@@ -1,0 +1,241 @@
+import ast
+import functools
+import linecache
+import shutil
+from types import SimpleNamespace
+
+import keras
+import matplotlib.pyplot as plt
+import numpy as np
+import psutil
+import pytest
+import tensorflow as tf
+from answers import assert_correct, assert_not_yet
+from keras.callbacks import EarlyStopping, ModelCheckpoint, ReduceLROnPlateau
+
+import labutils
+from labutils import models
+from labutils.course import kit
+from labutils.course.lesson import Lesson
+from labutils.course.sources import lesson_sources, read_lesson
+
+Dataset = tf.data.Dataset
+
+
+def decode(path):
+    return tf.io.decode_jpeg(tf.io.read_file(path), channels=3)
+
+
+def shrink(image, size, method="bilinear"):
+    return tf.image.resize(image, (size, size), method)
+
+
+def floats(path):
+    return tf.cast(decode(path), tf.float32)
+
+
+def in_order(order):
+    """An answer to 07.3 that chains its stages in this order."""
+
+    def answer(data, load, cache_file, buffer, batch_size):
+        stages = {
+            "load": lambda data: data.map(load, num_parallel_calls=2),
+            "bytes": lambda data: data.map(lambda x, y: (tf.saturate_cast(x, tf.uint8), y)),
+            "floats": lambda data: data.map(lambda x, y: (tf.cast(x, tf.float32), y)),
+            "divide": lambda data: data.map(lambda x, y: (x / 255, y)),
+            "file": lambda data: data.cache(cache_file),
+            "memory": lambda data: data.cache(),
+            "repeat": lambda data: data.repeat(),
+            "shuffle_all": lambda data: data.shuffle(1024),
+            "shuffle": lambda data: data.shuffle(buffer),
+            "batch": lambda data: data.batch(batch_size),
+        }
+        for name in order.split():
+            data = stages[name](data)
+        return data
+
+    return answer
+
+
+def callbacks(file="best.weights.h5", save=None, slow=None, stop=None):
+    """An answer to 07.4, with some options changed."""
+    watch = {"monitor": "val_accuracy", "mode": "max"}
+    saving = {**watch, "save_best_only": True, "save_weights_only": True, **(save or {})}
+    slowing = {**watch, "patience": 2, "min_delta": 0.001, **(slow or {})}
+    stopping = {**watch, "patience": 5, "restore_best_weights": True, **(stop or {})}
+    return lambda folder: [
+        EarlyStopping(**stopping),
+        ModelCheckpoint(folder / file, **saving),
+        ReduceLROnPlateau(**slowing),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("exercise", "answer"),
+    [
+        ("07.1", lambda n, h, w, dtype: n * np.zeros((h, w, 3), dtype).nbytes / 10**9),
+        ("07.2", lambda path, size: shrink(decode(path), size, "nearest")),
+        (
+            "07.2",
+            lambda path, size: tf.saturate_cast(shrink(decode(path), size, "lanczos3"), "uint8"),
+        ),
+        ("07.3", in_order("shuffle_all load bytes file shuffle batch floats")),
+        ("07.4", callbacks("epoch-{epoch}.keras", save={"save_weights_only": False})),
+    ],
+)
+def test_another_right_answer_passes(exercise, answer):
+    assert_correct(exercise, answer)
+
+
+@pytest.mark.parametrize(
+    ("exercise", "answer", "saying"),
+    [
+        ("07.1", lambda n, h, w, dtype: n * h * w * 3 / 1e9, "4 for float32"),
+        ("07.1", lambda n, h, w, dtype: n * h * w / 1e9, "three values"),
+        ("07.1", lambda n, h, w, dtype: n * h * w * 3 / 2**30, "not 2³⁰"),
+        # The first answer to each of the rest is the forum question's own.
+        ("07.2", lambda path, size: shrink(floats(path) / 255, size), "divides by 255"),
+        ("07.2", lambda path, size: tf.cast(shrink(floats(path), size), "uint8"), "at full size"),
+        ("07.2", lambda path, size: shrink(decode(path), size), "is float32"),
+        (
+            "07.2",
+            lambda path, size: tf.image.convert_image_dtype(
+                shrink(decode(path), size), "uint8", True
+            ),
+            "colours have changed",
+        ),
+        ("07.3", in_order("load divide repeat shuffle batch"), "Leave out `repeat()`"),
+        ("07.3", in_order("shuffle_all load shuffle batch"), "480 decodes"),
+        ("07.3", in_order("shuffle_all load bytes file shuffle batch divide"), "by 255 again"),
+        ("07.3", in_order("shuffle_all load bytes file shuffle_all batch"), "keep to `buffer`"),
+        ("07.3", in_order("shuffle_all load file shuffle batch"), "4 bytes a value"),
+        ("07.3", in_order("shuffle_all load bytes memory shuffle batch"), "Nothing was written"),
+        ("07.3", in_order("shuffle_all load bytes file batch"), "the same batches"),
+        ("07.3", in_order("load bytes file shuffle batch"), "mostly hold one class"),
+        ("07.4", callbacks("best_weights.h5"), ".weights.h5"),
+        ("07.4", callbacks(stop={"restore_best_weights": False}), "weights of epoch 9"),
+        ("07.4", callbacks(save={"save_best_only": False}), "checkpoint is from epoch 9"),
+        ("07.4", callbacks(stop={"monitor": "val_loss", "mode": "min"}), "It ran for 7"),
+        ("07.4", callbacks(slow={"patience": 10}), "at no point"),
+    ],
+)
+def test_a_wrong_answer_is_told_why(exercise, answer, saying):
+    assert_not_yet(exercise, answer, saying)
+
+
+# The claims that the lesson rests on.
+
+
+def test_resize_takes_bytes_and_the_order_of_the_division_changes_nothing():
+    path = kit.marked_photos().paths[0]
+    late = shrink(decode(path), 10) / 255
+    assert late.dtype == tf.float32
+    assert np.allclose(late, shrink(floats(path) / 255, 10), atol=1e-5)
+
+
+def test_a_buffer_of_images_is_filled_before_the_first_batch():
+    photos, first_batch_loads = kit.marked_photos(), []
+    no_reading_ahead = tf.data.Options()
+    no_reading_ahead.experimental_optimization.apply_default_optimizations = False
+    no_reading_ahead.autotune.enabled = False
+    pairs = Dataset.from_tensor_slices((photos.paths, photos.labels))
+    for before, after in [(1, 20), (20, 1)]:
+        counter = kit.CountedLoad()
+        batches = pairs.shuffle(before).map(counter.load).shuffle(after).batch(2)
+        next(iter(batches.with_options(no_reading_ahead)))
+        first_batch_loads.append(counter.calls)
+    assert first_batch_loads[0] >= 20 and first_batch_loads[1] <= 3
+
+
+def test_repeat_before_shuffle_leaves_photos_out_of_the_first_epoch():
+    numbers = Dataset.range(17_117)
+    orders = numbers.repeat().shuffle(1024, seed=0), numbers.shuffle(1024, seed=0).repeat()
+    missed = [17_117 - len(np.unique(next(iter(data.batch(17_117))))) for data in orders]
+    assert 300 < missed[0] < 450 and missed[1] == 0
+
+
+@pytest.mark.parametrize(
+    "build", [models.small_cnn, functools.partial(models.efficientnet_b3, weights=None)]
+)
+def test_each_model_divides_by_255_itself(build):
+    model = build(5, 32)
+    layers = getattr(model.layers[0], "layers", model.layers)
+    first = next(layer for layer in layers if not isinstance(layer, keras.layers.InputLayer))
+    assert isinstance(first, keras.layers.Rescaling)
+    assert np.allclose(first(np.array([[1.0, 255.0]])), [[1 / 255, 1]])
+
+
+def test_the_keras_2_spellings_raise():
+    with pytest.raises(ValueError, match="lr"):
+        keras.optimizers.Adam(lr=0.001)
+    with pytest.raises(ValueError, match=r"\.weights\.h5"):
+        ModelCheckpoint("best.h5", save_weights_only=True)
+    endless = Dataset.from_tensors((tf.zeros((2, 8, 8, 3)), [0, 1])).repeat()
+    with pytest.raises(TypeError, match="float"):
+        models.small_cnn(2, 8).fit(endless, steps_per_epoch=2.5, shuffle=False, verbose=0)
+
+
+# The `full` path, with the lesson's own cells on tiny photos.
+
+
+@pytest.fixture
+def lesson(tmp_path, monkeypatch):
+    """The lesson's imports and functions, and a way to run the cells that hold given words."""
+    monkeypatch.chdir(tmp_path)
+    cells = read_lesson(lesson_sources()["07"], "solution").cells
+    sources = [cell.source for cell in cells if cell.cell_type == "code"]
+    names = {"labutils": labutils, "lab": Lesson("full", 32, 4, 2, number="07")}
+    names |= {"size": 32, "batch_size": 4, "buffer": 8, "AUTOTUNE": tf.data.AUTOTUNE}
+
+    def run(source, only=ast.stmt):
+        tree, file = ast.parse(source), f"<07-{sources.index(source)}>"
+        tree.body = [node for node in tree.body if isinstance(node, only)]
+        linecache.cache[file] = (len(source), None, source.splitlines(True), file)
+        exec(compile(tree, file, "exec"), names)
+
+    for source in sources:
+        run(source, only=ast.Import | ast.ImportFrom | ast.FunctionDef)
+    yield SimpleNamespace(
+        names=names, run=lambda words: run(next(s for s in sources if words in s))
+    )
+    plt.close("all")
+
+
+@pytest.mark.parametrize(
+    ("memory_gb", "disk_gb", "place"),
+    [(60, 70, "cached in memory"), (11, 70, "cached in a file"), (11, 5, "no room for a cache")],
+)
+def test_the_cache_goes_where_the_real_set_would_fit(
+    lesson, monkeypatch, capsys, tmp_path, memory_gb, disk_gb, place
+):
+    photos = kit.marked_photos()
+    gigabyte = 1e9 * (len(photos) * 32**2) / (17_117 * 300**2)  # shrunk as the set is
+    memory, disk = SimpleNamespace(available=memory_gb * gigabyte), disk_gb * gigabyte
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=disk))
+    cached = lesson.names["cached"](photos)
+    assert place in capsys.readouterr().out
+    assert any(tmp_path.rglob("photos.index")) == (place == "cached in a file")
+    assert cached.element_spec[0].dtype == tf.uint8
+    kit.expect_each_once_with_its_label(kit.watch_epoch(cached.batch(4)), photos)
+
+
+@pytest.mark.slow
+def test_the_complete_run_works_with_efficientnet_and_a_file_cache(lesson, monkeypatch, capsys):
+    untrained = functools.partial(models.efficientnet_b3, weights=None)
+    monkeypatch.setattr(models, "efficientnet_b3", untrained)
+    monkeypatch.setattr(Lesson, "pick", lambda self, smoke, quick, full: smoke)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=0))
+    lesson.names.update(leaves=kit.marked_photos(), classes=3, commonest=0, baseline=1 / 3)
+    for words in [
+        "leaves.split(",
+        "training = from_cache(",
+        "best_weights = ",
+        "final_model, most_epochs",
+        "confusion_matrix",
+        "load_model",
+    ]:
+        lesson.run(words)
+    printed = capsys.readouterr().out
+    assert printed.count("cached in a file") == 2 and "gives the same answers" in printed
+    assert lesson.names["reloaded"].name == "efficientnet_b3"
