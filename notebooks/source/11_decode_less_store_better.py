@@ -79,7 +79,7 @@ costs = {f"{name}: {f().shape[1]}×{f().shape[0]}": best_ms(f) for name, f in de
 plots.bars(costs, "milliseconds per photo", f"Decoding one photo: {fruit.description}")
 
 # %% [markdown]
-# The gain is real, but nowhere near 64 times. The unpacking cannot be skipped, because nobody knows
+# Expect a gain, but nowhere near 64 times. The unpacking cannot be skipped, because nobody knows
 # where a block starts until the one before it has been read. That also explains the crops: the
 # decoder can stop after the window's last row, but must unpack every row above it.
 #
@@ -102,7 +102,7 @@ plots.samples(list(versions.values()), captions, title=f"One photo: {fruit.descr
 # %% [markdown]
 # The captions give the mean error, in levels out of 255. On a large photo, expect the scaled decode
 # to be closer to the careful picture than the default resize that we have used so far. It loses
-# detail only if it leaves fewer pixels than the model takes.
+# much only if it leaves fewer pixels than the model takes.
 #
 # ### Exercise 11.1: choose the ratio
 #
@@ -223,7 +223,7 @@ def to_record(image_bytes, label, name):
 
 # %% [markdown]
 # A dataset is split over several such files, called **shards**, so that they can be read side by
-# side, shuffled, and shared out among machines. Real shards are about 100 MB or more; ours are tiny.
+# side, shuffled, and shared out among machines. Aim for 100 MB or more in each; ours are tiny.
 
 
 # %%
@@ -545,9 +545,12 @@ plots.epoch_times(*runs, title=f"Training: {fruit.description}")
 plots.profile(runs[-1], f"fast_dataset, once its cache is full: {fruit.description}")
 
 # %% [markdown]
-# The textbook pipeline pays for decoding in every epoch, and `fast_dataset` only in the first. Its
-# profile has no decode stage left: what remains is the copy from the store, which shows as Python
-# code, and the augmentation. Any waiting is mostly for an epoch's first batch.
+# The textbook pipeline pays for decoding in every epoch, and `fast_dataset` only in the first. (Do
+# not compare the first epochs here: showing a batch above had already begun to fill the cache.)
+#
+# The profile has no decode stage left. What remains is the copy from the store, which shows as
+# Python code, and small steps of shuffling and augmenting. Any waiting is mostly for an epoch's
+# first batch.
 #
 # Epochs are now cheap enough to train for longer, and to see that the model learns from this data.
 
