@@ -1,0 +1,175 @@
+import re
+import tempfile
+import time
+import warnings
+from functools import reduce
+from pathlib import Path
+from types import SimpleNamespace
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from answers import assert_correct, assert_not_yet
+from keras import layers
+
+from labutils.course.sources import lesson_sources, read_lesson
+
+slices = tf.data.Dataset.from_tensor_slices
+
+
+def askers_layers():
+    return [
+        layers.RandomRotation(0.4, fill_mode="wrap"),
+        layers.RandomTranslation(0.2, 0.2, fill_mode="wrap"),
+        layers.RandomFlip("horizontal"),
+        layers.RandomContrast(0.2),
+        tf.keras.layers.RandomHeight(0.2),
+        tf.keras.layers.RandomWidth(0.2),
+    ]
+
+
+def shapes_in_a_list(dataset, limit):
+    shapes = [images.shape for (images, _), _ in zip(dataset, range(limit), strict=False)]
+    return len(np.unique(shapes, axis=0))
+
+
+def pipeline(*stages):
+    """An answer to 08.4 that applies the named stages in order."""
+
+    def answer(images, labels, size, augment):
+        does = {
+            "shuffle": lambda data: data.shuffle(1000),
+            "batch": lambda data: data.batch(size, drop_remainder=True),
+            "batch all": lambda data: data.batch(size),
+            "augment": lambda data: data.map(lambda x, y: (augment(x), y)),
+            "cache": lambda data: data.cache(),
+            "scale": lambda data: data.map(lambda x, y: (x / 255, y)),
+            "reverse labels": lambda data: data.map(lambda x, y: (x, 2 - y)),
+        }
+        return reduce(lambda data, stage: does[stage](data), stages, slices((images, labels)))
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("exercise", "answer"),
+    [
+        ("08.1", shapes_in_a_list),
+        ("08.2", lambda: keras.Sequential([layers.RandomZoom((-0.17, 0.25), (-0.17, 0.25))])),
+        ("08.2", lambda: [layers.RandomZoom(0.2, 0.0), layers.RandomZoom(0.0, 0.2)]),
+        ("08.3", lambda moves: reduce(np.matmul, [move.numpy() for move in moves], np.eye(3))),
+        ("08.4", pipeline("cache", "shuffle", "batch", "augment", "scale")),
+    ],
+)
+def test_another_right_answer_passes(exercise, answer):
+    assert_correct(exercise, answer)
+
+
+@pytest.mark.parametrize(
+    ("exercise", "answer", "saying"),
+    [
+        ("08.1", lambda data, n: len({str(data.element_spec[0].shape)}), "gave 1, not 4"),
+        ("08.1", lambda data, n: len([x.shape for x, _ in data.take(n)]), "gave 3, not 1"),
+        ("08.1", lambda data, n: len({tuple(x.shape[1:]) for x, _ in data.take(n)}), "short last"),
+        ("08.1", lambda data, n: len({tuple(x.shape) for x, _ in data}), "exactly `limit`"),
+        ("08.2", askers_layers, "another shape"),
+        (
+            "08.2",
+            lambda: [*askers_layers()[4:], layers.Resizing(48, 48)],
+            "resize the stretch away",
+        ),
+        ("08.2", lambda: [layers.RandomZoom(0.2)], "independently"),
+        ("08.2", lambda: [layers.RandomZoom(0.8, 0.8)], "much further"),
+        ("08.2", lambda: [layers.RandomZoom], "list of Keras layers"),
+        ("08.3", lambda moves: reduce(tf.matmul, moves[::-1]), "opposite order"),
+        ("08.3", lambda moves: reduce(tf.multiply, moves), "entry by entry"),
+        ("08.3", lambda moves: moves[0] @ moves[1], "all of them"),
+        ("08.3", lambda moves: reduce(tf.matmul, moves)[0], "for each image"),
+        ("08.4", pipeline("shuffle", "batch"), "as they went in"),
+        ("08.4", pipeline("shuffle", "augment", "batch"), "single images"),
+        ("08.4", pipeline("shuffle", "batch all", "augment"), "sizes [3, 8]"),
+        ("08.4", pipeline("shuffle", "batch", "augment", "cache"), "very same augmentation"),
+        ("08.4", pipeline("batch", "shuffle", "augment"), "Shuffle before you batch"),
+        ("08.4", pipeline("shuffle", "batch", "augment", "reverse labels"), "wrong labels"),
+    ],
+)
+def test_a_wrong_answer_is_told_why(exercise, answer, saying):
+    assert_not_yet(exercise, answer, saying)
+
+
+def shapes_from(chain):
+    def apply(images):
+        return reduce(lambda x, layer: layer(x, training=True), chain, images)
+
+    dataset = tf.data.Dataset.from_tensors(tf.zeros((1, 64, 64, 3))).repeat(30).map(apply)
+    return {tuple(images.shape) for images in dataset}
+
+
+def test_only_height_and_width_change_the_shape():
+    assert len(shapes_from(askers_layers()[4:])) > 15  # of 30 draws from about 650
+    assert len(shapes_from([*askers_layers()[:4], layers.RandomZoom(0.2, 0.2)])) == 1
+
+
+def test_stretched_images_cannot_be_batched():
+    stretch = tf.keras.layers.RandomHeight(0.2)
+    images = tf.data.Dataset.from_tensors(tf.zeros((64, 8, 3))).repeat(16)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Cannot"):
+        list(images.map(lambda image: stretch(image)).batch(16))
+
+
+def test_a_layer_in_map_is_active_and_draws_for_each_image():
+    turn, image = layers.RandomRotation(0.4), np.random.default_rng(0).random((16, 16, 3))
+    turned = next(iter(slices([image] * 4).batch(4).map(lambda images: turn(images))))
+    assert len(np.unique(turned, axis=0)) == 4
+
+
+def test_the_warp_layers_switch_xla_off_for_the_whole_model():
+    switched_off = []
+    for layer in [*askers_layers(), layers.RandomZoom(0.2)]:
+        model = keras.Sequential([keras.Input((8, 8, 3)), layer, layers.Conv2D(1, 1)])
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            model.compile(loss="mse", jit_compile=True)
+        if not model.jit_compile:
+            assert "jit_compile" in str(caught[-1].message)
+            switched_off.append(type(layer).__name__)
+    assert switched_off == ["RandomRotation", "RandomTranslation", "RandomZoom"]
+
+
+def test_a_stretching_layer_in_the_model_fails_under_xla():
+    stretch, pool = tf.keras.layers.RandomHeight(0.2), layers.GlobalMaxPooling2D()
+    model = keras.Sequential([keras.Input((8, 8, 3)), stretch, pool, layers.Dense(1)])
+    model.compile("sgd", "mse", jit_compile=True)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="compile-time constant"):
+        model.train_on_batch(np.zeros((2, 8, 8, 3)), np.zeros(2))
+
+
+def from_the_lesson(*definitions, **names):
+    """Run the cells that hold these definitions, to test the lesson's own code."""
+    names |= {"keras": keras, "layers": layers, "np": np, "tf": tf, "re": re, "time": time}
+    for cell in read_lesson(lesson_sources()["08"], "solution").cells:
+        if cell.cell_type == "code" and any(text in cell.source for text in definitions):
+            exec(cell.source, names)
+    return SimpleNamespace(**names)
+
+
+@pytest.mark.filterwarnings("ignore:AutoGraph")
+@pytest.mark.parametrize(("jit_compile", "compilations"), [(True, 5), (False, 0)])
+def test_each_new_shape_is_compiled_but_not_traced(tmp_path, jit_compile, compilations):
+    lab = SimpleNamespace(scratch=lambda: Path(tempfile.mkdtemp(dir=tmp_path)))
+    lesson = from_the_lesson("class Counted", "def xla_programs", "def watch", lab=lab)
+    sizes = [(8, 8), (8, 9), (9, 9), (8, 8), (10, 11), (11, 10), (9, 9)]
+    counts = lesson.watch([(tf.zeros((2, *size, 3)), None) for size in sizes], jit_compile)
+    assert counts["shapes"] == 5 and 2 <= counts["traces"] <= 3
+    assert counts["XLA compilations"] == compilations
+
+
+def test_the_compiled_warp_agrees_with_keras_at_the_full_size():
+    lesson = from_the_lesson("def geometry", "def keras_warp", "def gather_warp", size=299)
+    rng = np.random.default_rng(0)
+    images = rng.integers(0, 256, (3, 299, 299, 3), "uint8")
+    angle, right, down, wide, tall = rng.uniform(-1, 1, (5, 3)).astype("float32")
+    matrices = lesson.geometry(3 * angle, 30 * right, 30 * down, -1.0, 1 + wide / 5, 1 + tall / 5)
+    difference = lesson.compiled_warp(images, matrices) - lesson.keras_warp(images, matrices)
+    assert np.abs(difference[:, 100:200, 100:200]).max() < 1
