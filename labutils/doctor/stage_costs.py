@@ -161,7 +161,7 @@ def _timed(
     times, python_times, ended = [], [], False
     elements = iter(plainly(dataset))
     with python_clock() as clock:
-        process_cpu = time.process_time()
+        cpu_elsewhere = time.process_time() - time.thread_time()
         while len(times) <= limit and not (len(times) > 1 and time_is_up()):
             start, in_python = time.perf_counter(), clock.wall
             if ended := (element := next(elements, None)) is None:
@@ -169,7 +169,7 @@ def _timed(
             times.append(time.perf_counter() - start)
             python_times.append(clock.wall - in_python)
             keep(element)
-        other_threads = time.process_time() - process_cpu - clock.cpu
+        other_threads = time.process_time() - time.thread_time() - cpu_elsewhere - clock.cpu
     if not times:
         return Cost(0.0), 0, ended
     # The lower quartile, because a busy machine only ever adds time.

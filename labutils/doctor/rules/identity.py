@@ -44,7 +44,7 @@ def split_leak(case: Case) -> Finding | None:
     if reshuffle and (shared or not settled):
         return Finding(
             "split-leak",
-            "10",
+            "06",
             f"`take` and `skip` split the data after `{graph.title(reshuffle)}`, which deals a new "
             "order for each pass. Validation images are therefore trained on"
             + (f": {shared:,} of them within two epochs." if shared else "."),
