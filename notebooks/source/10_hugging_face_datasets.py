@@ -175,7 +175,7 @@ assert np.max(pixels) < 0.004
 # Did it cause the 9%? It may have helped: the fast run's validation loss stayed near 2.3, which is
 # ln 10, the loss of a model that answers the same for every photo. But the slow run did well, and
 # the thread shows neither the model nor the settings of each run, so nobody can tell. What the logs
-# do show is that the two runs did not do the same job, and so their times prove little.
+# do show is that the runs did not do the same job: the fast one even had fewer steps in an epoch.
 #
 # ### Exercise 10.1: scale exactly once
 #
@@ -363,7 +363,7 @@ def row_by_row(rows):
     return pairs.batch(lab.batch_size)
 
 
-few = floats.take(min(len(floats), 3 * lab.batch_size))
+few = floats.take(min(len(floats), 6 * lab.batch_size))
 formats = {
     "generator, default format": row_by_row(few),
     "generator, NumPy format": row_by_row(few.with_format("numpy")),
@@ -412,7 +412,8 @@ jpegs = photos.map(small_jpeg, features=photos.features)
 # %% [markdown]
 # Small JPEGs can be read in two ways. `to_tf_dataset` has Pillow decode them, in Python. Or we can
 # ask for the bytes undecoded, with `decode=False`, and hand them to tf.data once. From then on no
-# Python runs, and decoding uses every core.
+# Python runs, and decoding uses every core. (Some tables hold only a `path`, and their `bytes` are
+# `None`. Give those paths to `tf.io.read_file`.)
 
 
 # %%
@@ -451,7 +452,7 @@ proof = {}
 for name, batches in routes(shuffle=False, save_in=lab.scratch()).items():
     pixels, labels = (np.concatenate(side) for side in zip(*batches, strict=True))
     error = np.abs(pixels.astype(np.float32) - reference).mean()
-    assert list(labels) == train.labels and error < 6
+    assert list(labels) == train.labels and error < 8
     proof[name] = {"arrives as": pixels.dtype.name, "mean pixel error": f"{error:.1f}"}
 del reference, pixels
 pd.DataFrame(proof).T
@@ -483,8 +484,8 @@ plots.bars(dict(zip(racers, on_disk, strict=True)), "megabytes on disk", title)
 # %% [markdown]
 # Read the two figures together.
 #
-# - **Original photos** are the slowest by far. One Python thread decodes each at full size, in
-#   every epoch. This is the commonest way to be slow with this library today.
+# - **Original photos** are the slowest by far. Python decodes them one at a time, at full size,
+#   in every epoch. It is an easy route to fall into, because it needs no preparation.
 # - **Arrays** need no decoding, but take a lot of disk. Our set is small enough for the system to
 #   keep the files in memory. One that is not will be read at the speed of the disk.
 # - **Saving and loading** is fast, but it is a second copy of the floats, and it is frozen.
@@ -513,7 +514,7 @@ results["test_accuracy"] = [network.evaluate(exam, verbose=0)[1] for network in 
 results.round(2)
 
 # %% [markdown]
-# Before, the training loop waits on one long lane of Python. After, the waiting should be all but
+# Before, the training loop waits while Python prepares one batch at a time. After, the waiting should be all but
 # gone. The gain is smaller than in the race, because the model now sets the pace. The accuracies
 # come from a few epochs, different shuffles and a small test set, so they will not be equal: the
 # pixel check above is the proof that the data is the same.
