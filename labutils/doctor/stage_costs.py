@@ -158,7 +158,8 @@ def _timed(
     keep: Callable[[Any], None] = lambda element: None,
 ) -> tuple[Cost, int, bool]:
     """The cost of an element, the number read, and whether that was all of them."""
-    times, python_times, ended = [], [], False
+    times: list[float] = []
+    python_times, ended = [], False
     elements = iter(plainly(dataset))
     with python_clock() as clock:
         cpu_elsewhere = time.process_time() - time.thread_time()

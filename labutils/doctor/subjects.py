@@ -153,7 +153,7 @@ def _examine_graph(dataset: Dataset, budget: Budget) -> GraphSubject:
         return GraphSubject(dataset, pixels, passes, False, note, output, costs, twin, seconds)
     note = _describe(passes, whole)
     if twin.cut.stride > 1:
-        note += f", made from one row in {twin.cut.stride}"
+        note += f" (one row in {twin.cut.stride})"
     return GraphSubject(dataset, pixels, passes, whole, note, output, costs, twin)
 
 

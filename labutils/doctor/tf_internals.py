@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 from tensorflow.python.data.ops.dataset_ops import _VariantDataset
@@ -16,7 +16,7 @@ from tensorflow.python.data.ops.structured_function import StructuredFunctionWra
 from tensorflow.python.data.util import structure
 from tensorflow.python.ops import gen_dataset_ops, script_ops
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 
 # Class name: (kind, the attributes that its constructor takes after the input).
 _CLASSES = {
@@ -39,7 +39,7 @@ _CLASSES = {
     "Take": ("take", "count"),
     "Skip": ("skip", "count"),
     "Shard": ("shard", "num_shards index name"),
-    "Prefetch": ("prefetch", "buffer_size"),
+    "Prefetch": ("prefetch", ""),
     "Options": ("options", "options_attr"),
     "Restructured": ("passing", "element_spec"),
     "DenseToRagged": ("passing", ""),
@@ -181,6 +181,8 @@ class Stage:
             return self.mapped(inputs[0])
         if self.kind == "zip":
             return Dataset.zip(tf.nest.pack_sequence_as(old._datasets, list(inputs)))
+        if self.kind == "prefetch":
+            return inputs[0].prefetch(self.number("buffer_size"))
         if self.kind == "concatenate":
             return inputs[0].concatenate(inputs[1])
         if self.kind == "sample_from_datasets":

@@ -66,5 +66,6 @@ def _remember_contents(value: Any) -> Undo:
         return lambda: value.setstate(python_state)
     if isinstance(value, list) or (type(value) is np.ndarray and value.flags.writeable):
         saved = copy.copy(value)
-        return lambda: value.__setitem__(slice(None) if isinstance(value, list) else ..., saved)
+        everything: Any = slice(None) if isinstance(value, list) else ...
+        return lambda: value.__setitem__(everything, saved)
     return lambda: None

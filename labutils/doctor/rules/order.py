@@ -136,10 +136,10 @@ def _known_images(train: Subject) -> list[Pass]:
     return train.unaugmented()
 
 
-def _labels_in_order(train: Subject) -> list[Sequence[Hashable]]:
+def _labels_in_order(train: Subject) -> list[list[Hashable]]:
     """Labels can stand in for images, unless a sampler deals the classes in a fixed pattern."""
     patterns = {tuple(batch) for batch in _classes(train.passes[0])[:-1]}
-    orders: list[Sequence[Hashable]] = [[i.category for i in p.images] for p in train.passes]
+    orders: list[list[Hashable]] = [[i.category for i in p.images] for p in train.passes]
     if orders[0] == orders[1] and len(patterns) < 2:
         raise Unknown("augmentation hides which image is which")
     return orders
