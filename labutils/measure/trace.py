@@ -1,5 +1,6 @@
 """Read a TensorFlow Profiler trace into tables: steps, pipeline stages and a timeline."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -126,12 +127,18 @@ def _pipeline_work(host: Any, threads: list[tuple[str, list[_Event]]]) -> Iterat
         for event in events:
             if event.name == "ExecutorState::Process":
                 in_pipeline = own_thread or _run_id(host, event) in pipeline_runs
-            elif in_pipeline and ":" in event.name and "::" not in event.name:
-                op = event.name.rpartition(":")[2]
-                if not op.endswith(_WRAPPER_OPS):
-                    yield thread, op, _kind(op), event.start, event.end - event.start
+            elif in_pipeline and (op := _op_name(event)):
+                yield thread, op, _kind(op), event.start, event.end - event.start
         for stage, start, duration in _own_times(events):
             yield thread, stage, _kind(stage), start, duration
+
+
+def _op_name(event: _Event) -> str | None:
+    """The op of an event named "node:Op". A compiled function has no ops, so it counts as one."""
+    if event.name.startswith("CpuExecutable::Execute"):
+        return "XLA function"
+    found = re.fullmatch(r"[^:]+:(\w+)", event.name)
+    return found[1] if found and not found[1].endswith(_WRAPPER_OPS) else None
 
 
 def _own_times(events: list[_Event]) -> Iterator[tuple[str, float, float]]:

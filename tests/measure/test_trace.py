@@ -48,6 +48,14 @@ def test_a_pipeline_alone_names_its_slowest_stage_and_leaves_no_file(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_compiled_function_is_one_stage():
+    compiled = tf.function(lambda x: tf.sin(tf.cos(x)), jit_compile=True)
+    data = tf.data.Dataset.from_tensors(tf.ones((64, 64))).repeat(3).map(lambda x: compiled(x))
+    stages = labutils.profile_pipeline(data).stages
+    assert stages.loc["XLA function", "calls"] == 3
+    assert not any("fusion" in stage for stage in stages.index)
+
+
 def write_trace(path, planes):
     """planes: {plane: {line: [(event name, start ms, duration ms)]}}"""
     space = xplane_pb2.XSpace()
