@@ -95,7 +95,7 @@ class Stage:
     def file_list(self) -> "Stage | None":
         """The dataset of names that a reader, such as TFRecordDataset, was given."""
         names = getattr(self.dataset, "_filenames", None)
-        return Stage(names) if isinstance(names, Dataset) else None
+        return Stage(names) if isinstance(names, tf.data.Dataset) else None
 
     @property
     def rerandomises(self) -> bool:
