@@ -225,7 +225,7 @@ pd.DataFrame(shared)
 # That unused split lets us see what the leak does. We undo the second division, train on the
 # asker's rows, and score the model three times.
 #
-# **Predict.** Which other bar will the "test" score be near?
+# **Predict.** Will the "test" score be nearer to the score on its training photos, or on new ones?
 
 
 # %%
@@ -351,7 +351,8 @@ print(f"As lists, one image is {size * size * 3:,} Python floats.")
 # has. `to_tf_dataset` switches to NumPy by itself, unless the table has a **transform**: a function
 # that runs on rows as they are read. A transform is always handed Python lists.
 #
-# **Predict.** What does a transform that does nothing cost?
+# **Predict.** What does a transform that does nothing cost? (At the `full` scale, finding out takes
+# a few minutes.)
 
 
 # %%
@@ -379,7 +380,8 @@ repeats = lab.pick(smoke=1, quick=3, full=3)
 plots.race(labutils.race(formats, repeats), f"One table, read five ways: {leaves.description}")
 
 # %% [markdown]
-# All five give the same pixels. Expect the two that pass through Python lists to trail far behind.
+# All five give the same pixels. Expect the two that pass through Python lists, the first and the
+# last, to trail far behind. (When the axis is logarithmic, each grid line is ten times the last.)
 # The cost grows with the number of pixels, and it holds the GIL, so more threads cannot help. This
 # is the kind of slowdown that the asker described, and saving would hide it, because the conversion
 # then happens only once. Whether it was the asker's own cause, we cannot prove.
@@ -458,7 +460,7 @@ del reference, pixels
 pd.DataFrame(proof).T
 
 # %% [markdown]
-# Look at the middle column. `to_tf_dataset` widens every whole number to **int64**, so uint8 pixels
+# Look at the "arrives as" column. `to_tf_dataset` widens every whole number to **int64**, so uint8 pixels
 # arrive at eight bytes each: twice the size of the floats.
 #
 # **Predict.** Now the race, with shuffling on. Does the route that takes the most disk win?
@@ -488,9 +490,11 @@ plots.bars(dict(zip(racers, on_disk, strict=True)), "megabytes on disk", title)
 #   in every epoch. It is an easy route to fall into, because it needs no preparation.
 # - **Arrays** need no decoding, but take a lot of disk. Our set is small enough for the system to
 #   keep the files in memory. One that is not will be read at the speed of the disk.
-# - **Saving and loading** is fast, but it is a second copy of the floats, and it is frozen.
-# - **Small JPEGs as bytes** take the least room, and should be at or near the top for speed. The
-#   row above it reads the very same table, so the gap between those two is the cost of Python.
+# - **Saving and loading** may well win the race, since it has nothing left to do. But it is a second
+#   copy of the floats, it is frozen, and we saw that training could use little of that speed.
+# - **Small JPEGs as bytes** take the least room, and should be the fastest route that still
+#   shuffles. The row above reads the very same table, so that gap is the cost of Python. **This is
+#   the route that we recommend.**
 #
 # ## Before and after
 #

@@ -170,9 +170,11 @@ plots.timeline(
 )
 
 # %% [markdown]
-# With the slow step, both pipelines are good enough. At about twice the speed, demand meets the
-# supply from files. From there that line is flat, and every gain on the accelerator's side turns
-# into waiting. So after you tune the model, measure the wait again.
+# With the slow step, both pipelines are good enough. Somewhere past twice that speed, demand
+# overtakes the supply from files. That line then stops climbing, apart from noise, and every gain
+# on the accelerator's side turns into waiting. The timeline shows it: after a long first wait, while
+# the pipeline starts up, it waits before step after step. So when you have tuned the model, measure
+# the wait again.
 #
 # ### Exercise 12.1: the demand
 #
@@ -234,9 +236,9 @@ assert runs[1].epochs["images"].iloc[-1] == steps * global_batch
 print(f"Each step took {global_batch} images, and the {len(copies)} copies of the model agree.")
 
 # %% [markdown]
-# Logical devices share the same cores, so a change in the rate here comes from the larger batch and
-# from the cost of keeping the copies equal. With real GPUs the rate can grow almost in step with
-# their number, and so does the demand on the one pipeline that feeds them.
+# Logical devices share the same cores, so expect no doubling. A change in the rate here comes
+# from the larger batch and from the cost of keeping the copies equal. With real GPUs the rate can
+# grow almost in step with their number, and so does the demand on the one pipeline that feeds them.
 #
 # ### Several machines: sharding
 #
@@ -607,14 +609,14 @@ if allow_service:
     plt.show()
 
 # %% [markdown]
-# The other worker carries on, so the line keeps rising after the kill. Two things are less kind.
+# The other worker carries on, so the line keeps rising after the kill. But there are two costs.
 #
 # - **The photos that the dead worker held are lost** for this epoch, without a word. The dispatcher
 #   never hands an element out twice, so the promise is *at most once*. A shuffle buffer on the worker
 #   would be lost too. Training hardly notices, but do not evaluate a model this way.
 # - **The epoch cannot end until the worker is back**, because the client waits to hear that every
-#   worker has finished. That is the flat stretch before the dot. So have workers restarted
-#   automatically, at the same address.
+#   worker has finished. That is the flat stretch before the dot, unless your epoch outlasted the
+#   restart. So have workers restarted automatically, at the same address.
 #
 # ### On several hosts
 #

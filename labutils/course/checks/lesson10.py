@@ -30,6 +30,7 @@ _COUNT, _BATCH, _SIZE = 96, 8, 16  # enough images that no verdict on shuffling 
 )
 def judge_unit_pixels(answer: Any) -> str:
     kit.expect_function(answer, "unit_pixels(picture, size)")
+    colour: Any
     for kind, mode, colour, rgb in [
         ("A colour photo", "RGB", (255, 102, 51), (255, 102, 51)),
         ("A grey photo", "L", 153, (153, 153, 153)),
