@@ -31,7 +31,7 @@ def profile(run: Any, title: str = "", steps: int = 6) -> None:
     """A profiled run in three panels: step times, the cost of each stage, and a timeline."""
     traced = _profile_of(run)
     with figure(title or traced.name, 5.4) as drawn:
-        upper, lower = drawn.subfigures(2, 1, height_ratios=[1.2, 1])
+        upper, lower = drawn.subfigures(2, 1, squeeze=False, height_ratios=[1.2, 1])[:, 0]
         left, right = upper.subplots(1, 2)
         _draw_steps(left, traced)
         kinds = _draw_stages(right, traced)

@@ -51,7 +51,7 @@ def load(path, label):
     return tf.image.resize(image, (lab.image_size, lab.image_size)), label
 
 
-order = np.random.default_rng(0).permutation(len(fruit))  # one fixed, mixed order
+order = np.random.default_rng(0).permutation(len(fruit))[:640]  # mixed, and at most 640
 files = tf.data.Dataset.from_tensor_slices(
     (np.take(fruit.paths, order), np.take(fruit.labels, order))
 )
@@ -99,29 +99,29 @@ def same_batch_again(batches):
 # %% [markdown]
 # ### Run 3: both together
 #
-# This is normal training. Runs 2 and 3 need the same stopwatch around `fit`. It times the second
-# epoch, because in the first one TensorFlow also turns your Python model into a graph of
-# operations, which takes far longer than a step.
+# This is normal training. Runs 2 and 3 need the same stopwatch around each step of `fit`. It leaves
+# out the first epoch, in which TensorFlow also turns your Python model into a graph of operations.
+# That takes far longer than a step. And since any one timing can be unlucky, we take the median of three.
 
 
 # %%
 def training_ms(model, batches):
     starts, ends = [], []
     stopwatch = keras.callbacks.LambdaCallback(
-        on_epoch_begin=lambda epoch, logs: starts.append(time.perf_counter()),
+        on_train_batch_begin=lambda step, logs: starts.append(time.perf_counter()),
         on_train_batch_end=lambda step, logs: ends.append(time.perf_counter()),
     )
-    model.fit(batches, epochs=2, shuffle=False, verbose=0, callbacks=[stopwatch])
-    return 1000 * (ends[-1] - starts[-1]) / len(batches)
+    model.fit(batches, epochs=4, shuffle=False, verbose=0, callbacks=[stopwatch])
+    mean_of_each_epoch = np.subtract(ends, starts).reshape(4, -1).mean(axis=1)
+    return 1000 * np.median(mean_of_each_epoch[1:])
 
 
 # %%
 def three_runs(model, batches):
-    together = training_ms(model, batches)
     return {
-        "1. pipeline alone": pipeline_ms(batches),
+        "1. pipeline alone": np.median([pipeline_ms(batches) for _ in range(3)]),
         "2. model alone": training_ms(model, same_batch_again(batches)),
-        "3. both together": together,
+        "3. both together": training_ms(model, batches),
     }
 
 
@@ -209,7 +209,7 @@ plots.bars(fed, "milliseconds per batch", f"Replaying from memory: {fruit.descri
 
 # %% [markdown]
 # Mind the axis, which has changed. The model alone should be about what it was, and "both
-# together" should now sit beside it. A faster loader is worthless if it gives different data, so
+# together" should now sit beside it: a real run that does not stall. A faster loader is worthless if it gives different data, so
 # every speed-up in this course comes with a check.
 
 # %%
@@ -224,16 +224,17 @@ print(f"All {len(from_memory)} batches have the same pixels and labels.")
 # training. What will it gain now?
 
 # %%
-fast = labutils.timed_fit(model, from_memory, epochs=10, name="from memory")
-tuned = labutils.timed_fit(model, from_memory.prefetch(8), epochs=10, name="memory + prefetch")
+epochs = lab.pick(smoke=3, quick=30, full=3)  # short epochs are noisy, so time many
+fast = labutils.timed_fit(model, from_memory, epochs, name="from memory")
+tuned = labutils.timed_fit(model, from_memory.prefetch(8), epochs, name="memory + prefetch")
 pd.DataFrame([run.summary for run in (slow, fast, tuned)])[
     ["step_ms", "images_per_s", "wait_share"]
 ]
 
 # %% [markdown]
-# Compare the last two rows: expect no more than noise between them. The model was hardly waiting,
-# so there was hardly anything to win. This is why we measure first. The wait share is the most
-# that removing the wait can take off a step.
+# Compare the last two rows: expect no more than noise between them. The little waiting that is left
+# is the handing over of a ready batch, which shows only because these steps are so short. There was
+# hardly anything to win, and this is why we measure first.
 #
 # ### Exercise 01.2: really take the pipeline out
 #
@@ -277,13 +278,13 @@ batch_seconds = stalled["1. pipeline alone"] / 1000
 rates = {}
 for speed in (1, 2, 4, 8, 16):
     paced = models.simulated_accelerator(step_seconds=2 * batch_seconds / speed)
-    run = labutils.timed_fit(paced, from_files.take(12), epochs=2)
+    run = labutils.timed_fit(paced, from_files.take(lab.pick(smoke=4, quick=10, full=20)), epochs=2)
     rates[f"device {speed}× as fast: {run.wait_share:.0%} waiting"] = run.images_per_second
 plots.bars(rates, "images per second", f"Simulated steps, real loading: {fruit.description}")
 
 # %% [markdown]
 # The rate climbs until the step is about as short as the pipeline's time for a batch, and then it
-# levels off. Past that point a faster device only waits more. Even the slowest one waits a little,
+# levels off, give or take noise. Past that point a faster device only waits more. Even the slowest one waits a little,
 # for the first batch of each epoch, which nothing could prepare ahead.
 #
 # ### Exercise 01.3: a stopwatch that does not lie

@@ -216,7 +216,8 @@ assert len(np.unique(copies, axis=0)) == 4  # one photo four times, turned four 
 
 # %% [markdown]
 # Batching saves the fixed cost of starting each operation, and none of the work on pixels. So expect
-# a clear gain with small images, and little or none with large ones. Now the second reply's advice.
+# a gain only with tiny images. If the whiskers overlap, the race has found no difference. We batch
+# first all the same, as all six layers work there. Now the second reply's advice.
 # (`jit_compile=False` keeps the compiler out of it, as it was in the asker's model. More on that soon.)
 
 # %%
@@ -307,7 +308,7 @@ plt.show()
 # %% [markdown]
 # Retracing is the usual explanation, and it is not the trouble. After a second or third shape, Keras
 # traces a graph that leaves height and width open, and that one serves from then on. XLA cannot leave
-# them open. **It compiles once for every new shape**, so each step is as slow as a first step. At 299
+# them open. **It compiles once for every new shape**, so the steps never get fast. At 299
 # pixels, each side has about 120 possible lengths, which makes some 14,000 shapes.
 #
 # ### Exercise 08.1: count the shapes
@@ -459,8 +460,8 @@ def keras_warp(images, matrices):
 # ### Compile it
 #
 # That function is the operation that XLA cannot compile. But a warp is only arithmetic and look-ups,
-# so we can write it with operations that XLA does know. Run one by one, they would be slow, as each
-# would write out a whole batch. XLA merges them into a few loops, which read the `uint8` pixels directly.
+# so we can write it with operations that XLA does know. Run one by one, they gain nothing, as each
+# writes out a whole batch. XLA merges them into a few loops, which read the `uint8` pixels directly.
 
 
 # %%
@@ -590,8 +591,9 @@ entries = {
 plots.race(labutils.race(entries, repeats), f"The pipeline alone: {fruit.description}")
 
 # %% [markdown]
-# Steadying the shape buys no speed in the pipeline: its gain is in the model, wherever XLA is on.
-# Folding does, as one warp replaces three. The last two rows run the same code, so the gap between
+# Steadying the shape can even slow the pipeline, as a zoom costs more than two resizes. Its gain is
+# in the model, wherever XLA is on. Folding pays here, as one warp replaces three.
+# The last two rows run the same code, so the gap between
 # them is the compiler's doing. It pays because there is just one shape to compile for.
 #
 # Before we train on it, we check what the fastest pipeline delivers.
@@ -606,9 +608,17 @@ print("One shape, and pixels from 0 to 255.")
 print(f"Of {len(two_epochs) * batch_size} images in two epochs, {len(distinct)} are different.")
 plots.samples(*two_epochs[0], fruit.class_names, title=f"One compiled warp: {fruit.description}")
 
+# %% [markdown]
+# The fruit should still be whole enough to name. Now we train and profile again.
+
 # %%
 after = train("one compiled warp, in map", final, classifier(), profile=True)
 plots.profile(after, title=f"After, one compiled warp in map: {fruit.description}")
+
+# %% [markdown]
+# Compare the step times with the first profile. The list of stages shows single operations, such as
+# our matrix products, and leaves out the compiled warp itself: for its cost, go by the race. Here
+# are the runs side by side.
 
 # %%
 runs = (before, moved, after, plain)
@@ -620,7 +630,8 @@ plots.bars(
 pd.DataFrame({run.name: run.epochs["loss"] for run in runs}).round(2)
 
 # %% [markdown]
-# The plain run is the floor. Without a GPU the mended run stays somewhat above it, because the warp
+# The plain run is the floor, give or take noise.
+# Without a GPU the mended run stays somewhat above it, because the warp
 # still shares the cores with the model. The table has the training loss, which should fall in every
 # run, and more slowly with augmentation, which makes the task harder. Runs this short cannot say
 # whether augmentation helps on new photos.

@@ -289,7 +289,7 @@ axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 plt.show()
 
 # %% [markdown]
-# Look at the launches with "elastic" in their name: the cores work hard and the device starves.
+# Look at the launches that drew "scale" or "elastic": the cores work hard and the device starves.
 # With only cheap effects it is the other way round. That is the asker's symptom, from nothing but
 # the frozen coins, and three launches in four get at least one of the two costly effects. We cannot
 # rule out other causes on the asker's machine, such as another job, but none is needed.
@@ -347,6 +347,7 @@ plots.profile(before, title=f"Before: {description}")
 # %% [markdown]
 # The profiler calls a `numpy_function` `PyFunc`, and cannot see inside it either. It shows that
 # Python is the costly stage. To learn which line, time the functions by themselves, as we did above.
+# (With 16 calls under way on fewer cores, batches can arrive in bursts, so some steps hardly wait.)
 #
 # ### Exercise 09.1: a door to Python that keeps the shape
 #

@@ -64,6 +64,7 @@ def test_the_cell_names_every_dependency_that_colab_may_lack():
     needed = {Requirement(line).name for line in project["dependencies"]}
     lines = (ROOT / ".ci/colab-versions.txt").read_text().splitlines()
     outside_lessons = {"jupyterlab", "jupyter-client", "nbclient", "nbformat"}
+    needed.remove("requests")  # kaggle brings it
     assert needed - {line.split("==")[0] for line in lines} - outside_lessons == set(EXTRA_PACKAGES)
 
 
