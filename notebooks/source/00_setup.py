@@ -6,6 +6,9 @@
 # slow stage, fix it, and prove that the data is still right.** You need to have trained one Keras
 # model. You need no GPU, no account and no download.
 #
+# There are three levels. Lessons 00 to 05 teach loading and measuring, 06 to 10 mend real cases,
+# and 11 to 13 go further.
+#
 # **After this lesson you can**
 #
 # - check whether TensorFlow sees a GPU, and name the fix if it should and does not;
@@ -34,6 +37,10 @@ lab = labutils.start_lesson("00")
 # To choose for yourself, put `import os; os.environ["LABUTILS_SCALE"] = "quick"` at the top of the
 # cell above. Your timings will differ from ours and from run to run, so the lessons compare bars
 # with each other, and never with a fixed number. Close other heavy programs while you work.
+#
+# The cells take their sizes from `lab`, as in `lab.batch_size`.
+# `lab.pick(smoke=..., quick=..., full=...)` gives the value for your scale, and `lab.scratch()`
+# gives a new, empty folder to work in.
 #
 # ## Does TensorFlow see a GPU?
 #

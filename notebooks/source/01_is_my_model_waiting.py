@@ -36,7 +36,8 @@ from labutils import models, plots
 #
 # `model.fit` repeats one **step**: fetch a batch of images, then update the weights with it. The
 # code that makes the batches is the **input pipeline**, or *loader*. It reads each file,
-# **decodes** it (turns compressed JPEG bytes into pixels), resizes it and stacks the results.
+# **decodes** it (turns compressed JPEG bytes into pixels), resizes it and stacks the results. Each
+# of those is a **stage** of the pipeline.
 #
 # The pipeline can prepare the next batch while the model trains on this one, so the slower of the
 # two sets the pace. When the model has to wait for a batch, we call that a **stall**.
@@ -267,9 +268,9 @@ labutils.check("01.2", one_batch_repeated)
 # large model on a CPU takes so long over a step that almost any loader keeps up. Move it to a GPU,
 # and the same loader may starve it.
 #
-# We can show that without a GPU. A **simulated accelerator** sleeps through each step, which
-# leaves the cores free as a GPU would. We give it steps from twice the pipeline's time for a batch
-# down to an eighth of it.
+# We can show that without a GPU. GPUs and their like are called *accelerators*. A **simulated
+# accelerator** sleeps through each step, which leaves the cores free as a GPU would. We give it
+# steps from twice the pipeline's time for a batch down to an eighth of it.
 #
 # **Predict.** Each model below is twice as fast as the one before. Is training?
 

@@ -117,8 +117,9 @@ labutils.check("02.1", batches_of_one_epoch)
 # %% [markdown]
 # ## Train it and profile it
 #
-# An accuracy means little on its own. The **majority baseline** is the score of a "model" that
-# ignores the image and always answers with the commonest training class. A real one must beat it.
+# An accuracy means little on its own. The **majority baseline** of lesson 00 is the score of a
+# "model" that ignores the image and always answers with the commonest training class. A real one
+# must beat it.
 
 
 # %%
@@ -128,8 +129,8 @@ def majority_baseline(train_flow, val_flow):
 
 
 # %% [markdown]
-# `models.course_cnn` is the benchmark's own CNN at the `full` scale, and lesson 01's small one
-# below it.
+# `models.course_cnn` gives the benchmark's own CNN at the `full` scale, and lesson 01's small CNN
+# at the other scales.
 #
 # **Predict.** Will the model spend more of its time training or waiting?
 
@@ -147,23 +148,26 @@ baseline = majority_baseline(fruit_train, fruit_val)
 plots.learning_curves(fruit_run, title=fruit.description, baseline=baseline)
 
 # %% [markdown]
-# On the right, the solid line should climb above the dotted baseline. It may jump about, because in
-# a small validation set each photo is worth several points. Now for where the time went.
+# Dashed lines are training and solid lines are validation. On the right, the solid line should
+# climb above the dotted baseline. It may jump about, because in a small validation set each photo
+# is worth several points. Now for where the time went: a **profile** sums up the trace that
+# `profile=True` recorded.
 
 # %%
 print(fruit_run)
 plots.profile(fruit_run, title=f"ImageDataGenerator on {fruit.description}")
 
 # %% [markdown]
-# Read the three panels in this order.
+# The profile covers only the traced steps, so its wait share can differ from the printed one. Read
+# its three panels in this order.
 #
 # 1. **Step time: is there a problem?** Each bar is one step. Blue is training and orange is waiting
 #    for the batch. With camera-sized photos, expect mostly orange.
 # 2. **Costliest stages: where?** This is the loader's work per step. Expect one long bar with
 #    `PyFunc` in its name. TensorFlow sees only that it called Python, and cannot tell reading from
 #    decoding in there.
-# 3. **Timeline: why?** The purple blocks are batches being made. They may hop between threads, but
-#    no two overlap: the flow loads one photo after another, however many cores you have.
+# 3. **Timeline: why?** The pink blocks are batches being made. They may hop between threads, but no
+#    two overlap: the flow loads one photo after another, however many cores you have.
 #
 # ## From a CSV: Cassava
 #
@@ -200,7 +204,7 @@ plots.samples(*leaf_train[0], leaves.class_names, title=f"From a CSV: {leaves.de
 
 # %% [markdown]
 # **Predict.** Six in ten Cassava photos show mosaic disease. Is 60% accuracy a good result? And
-# these photos have about a sixteenth of a fruit photo's pixels: will the model still wait?
+# these photos have a sixteenth of a fruit photo's pixels, or less: will the model still wait?
 
 # %%
 leaf_run = labutils.timed_fit(
@@ -405,7 +409,7 @@ plots.race(results, title=f"Loaders alone: {fruit.description}")
 # Each row gives images per second. The first epoch stands apart, because a loader that stores
 # things is slow only once. `later_images_per_s` is the median of the later epochs. `later_min` and
 # `later_max`, the black whiskers, are their slowest and fastest: where two loaders' whiskers
-# overlap, call it a draw.
+# overlap, call it a tie.
 #
 # Expect two pairs. The class changes little, since both call the same Pillow code, and the workers
 # make the difference. (With very small photos, they can cost more than they gain.) So

@@ -44,7 +44,8 @@ size = (lab.image_size, lab.image_size)
 # ## From folders: Date Fruit
 #
 # As in lesson 02, each subfolder is a class. `subset="both"` returns the training and validation
-# sets from one call. The files are shuffled before they are split, and `seed` fixes that shuffle.
+# sets from one call. The files are shuffled before they are split, and `seed`, the number that the
+# random choices start from, makes that shuffle the same in every run.
 
 # %%
 options = {"image_size": size, "batch_size": lab.batch_size, "validation_split": 0.2}
@@ -162,9 +163,9 @@ from_cache = labutils.timed_fit(
 plots.epoch_times(from_files, from_cache, title=f"Training on {fruit.description}")
 
 # %% [markdown]
-# The first epoch is still slow, because it fills the cache. After that the orange should all but
-# vanish. The credit goes to `cache`: the loader already ended in a `prefetch`, and stalled all the
-# same. Did both models learn, and is the data unchanged?
+# The first epoch is still slow, because it fills the cache and builds the model's graph. After that
+# the orange should all but vanish. The credit goes to `cache`: the loader already ended in a
+# `prefetch`, and stalled all the same. Did both models learn, and is the data unchanged?
 
 # %%
 baseline = majority_baseline(fruit_train, fruit_val, fruit)
@@ -251,7 +252,7 @@ pd.DataFrame(splits).T
 #
 # ### Exercise 03.2: too good to be true
 #
-# Someone wanted their validation photos in a fixed order, to draw a confusion matrix. Their
+# Someone wanted their validation photos in a fixed order, to match predictions to file names. Their
 # validation accuracy jumped, and they were delighted.
 #
 # ```python
@@ -387,8 +388,8 @@ plots.profile(leaf_run, title=f"image_dataset_from_directory on {leaves.descript
 
 # %% [markdown]
 # As in lesson 02, only the solid line's distance above the baseline counts. Compare the decoding
-# bar with the fruit's: smaller files cost far less a step. It may be longer than a whole step,
-# because it adds up all the threads.
+# bar with the fruit's: smaller files cost far less a step. That bar may be longer than a whole
+# step, because it adds up all the threads.
 #
 # Whether that is cheap *enough* depends on your model and cores, and the first panel tells you.
 # Little orange beside full decoding lanes means that the loader is only just keeping up: on a

@@ -2,7 +2,7 @@
 # # 04 · `tf.data` from files
 #
 # The two ready-made loaders do everything in one call, which is handy until your labels sit in a
-# table or your photos need a step of their own. What does it take to build the pipeline yourself,
+# table or your photos need a stage of their own. What does it take to build the pipeline yourself,
 # and where can it go wrong without telling you?
 #
 # **After this lesson you can**
@@ -38,9 +38,9 @@ from labutils import models, plots
 # %% [markdown]
 # ## Step 1: list the files
 #
-# A pipeline starts with a **source**, which gives one **element** after another. Each
-# **transformation** after it returns a new dataset, and leaves the old one as it was. We add one
-# at a time, and look at the elements after each.
+# A pipeline starts with a **source**, which gives one **element** after another. Each stage after
+# it (TensorFlow's documentation says *transformation*) returns a new dataset, and leaves the old
+# one as it was. We add one at a time, and look at the elements after each.
 #
 # Date Fruit has a folder per class. Our source is `list_files`, which takes a pattern in which `*`
 # stands for any name.
@@ -72,7 +72,7 @@ print(Path(first_path.numpy().decode()).relative_to(fruit.root).as_posix())
 # Each element is a **tensor**: TensorFlow's array, with a shape and a type (`dtype`). `element_spec`
 # describes the elements without reading any. Here the shape is `()`, a single value, and that value
 # is a path. No photo has been opened yet. `list_files` shuffles unless told not to; we will shuffle
-# in a step of its own, where we can see it.
+# in a stage of its own, where we can see it.
 #
 # ### What `list_files` skips, and what it lets in
 #
@@ -153,10 +153,11 @@ print(f"{len(labels)} labels, from {labels[:3]} to {labels[-3:]}")
 
 # %% [markdown]
 # Once, and what it saw was not a path. `map` calls your function with a placeholder, and records
-# the TensorFlow operations that it meets as a **graph function**. It is the graph that runs for
-# each element, with no Python in it, so the GIL of lesson 02 cannot hold it back. The price is
-# that you must use TensorFlow's operations: `tf.strings.split`, and not `path.split`.
-# [Lesson 09](09_python_in_the_pipeline.ipynb) deals with code that has to stay in Python.
+# the TensorFlow operations that it meets as a **graph function**, or *graph* for short. It is the
+# graph that runs for each element, with no Python in it, so the GIL of lesson 02 cannot hold it
+# back. The price is that you must use TensorFlow's operations: `tf.strings.split`, and not
+# `path.split`. [Lesson 09](09_python_in_the_pipeline.ipynb) deals with code that has to stay in
+# Python.
 #
 # The `assert` earns its place. If a folder is missing from the class names, nothing matches,
 # `argmax` answers 0, and those photos quietly join the first class.
@@ -219,7 +220,7 @@ pd.DataFrame(outcomes, index=[path.name for path in odd_files])
 #
 # - **A PNG** is read correctly, whatever its name. **A BMP** is refused.
 # - **A WebP**, common among pictures saved from the web, gains a fourth axis, which breaks a later
-#   step. `decode_image` reads all three formats.
+#   stage. `decode_image` reads all three formats.
 # - **A file cut short** stops both decoders, and their error does not name the file.
 # - **A photo stored sideways** stays sideways, with no error at all. A viewer obeys the orientation
 #   tag in the file's EXIF data (the camera's notes), but TensorFlow ignores it.
@@ -231,8 +232,8 @@ pd.DataFrame(outcomes, index=[path.name for path in odd_files])
 #
 # So `decode_image` is the safer decoder. By default, though, it may return an animation, so the
 # graph does not know how many axes the result has, and `resize` fails with `'images' contains no
-# shape`. A published benchmark gets past that error by declaring the *final* size straight after
-# decoding.
+# shape`. The published benchmark that we met in lesson 02 gets past that error by declaring the
+# *final* size straight after decoding.
 #
 # **Predict.** Does `set_shape` resize the photo, raise an error, or do neither?
 
@@ -251,7 +252,7 @@ print("The photo really is:", tf.shape(tf.io.decode_jpeg(tf.io.read_file(first_p
 # %% [markdown]
 # Neither. `set_shape` is a promise that changes no pixel, and the graph takes it on trust: even
 # `tf.shape` now repeats it. A plain `resize` still works, so the benchmark gets away with it. Any
-# step that *computes* with the shape goes wrong. Here is one that should cut out the central
+# stage that *computes* with the shape goes wrong. Here is one that should cut out the central
 # square of each photo, so that the fruit is not squashed.
 
 
@@ -384,8 +385,8 @@ for part in fruit.split(0.2):
     fruit_pairs.append(listed.map(with_label))
 
 # %% [markdown]
-# Both datasets will use the function below. It draws the majority baseline of lesson 02: the score
-# for always answering the commonest class.
+# The function below trains on the fruit now, and on the leaves later. It also plots the majority
+# baseline: the score for always answering the commonest class.
 
 
 # %%

@@ -63,7 +63,8 @@ print(len(list(photos.glob("*/*"))), "photos take part.")
 # ## The race as it was published
 #
 # Here are the three entrants, with the benchmark's settings. Each is a function, so that we can
-# build a new loader, with an empty cache, whenever we need one. Read them as a referee would.
+# build a new loader, with an empty cache, whenever we need one. "The generator" is short for
+# `ImageDataGenerator`. Read them as a referee would.
 
 # %%
 size, AUTOTUNE = lab.image_size, tf.data.AUTOTUNE
@@ -125,9 +126,9 @@ published_runs = train_with_each(published, profile=True)
 plots.epoch_times(*published_runs.values(), title=f"As published: {fruit.description}")
 
 # %% [markdown]
-# With camera-sized photos, expect the published result: the generator waits in every epoch, and
-# the other two all but vanish after the first. A large model on a CPU can hide the difference, so
-# we also race the loaders with no model at all.
+# With camera-sized photos, expect the published result: the generator waits in every epoch, and the
+# other two loaders' bars all but vanish after the first. A large model on a CPU can hide the
+# difference, so we also race the loaders with no model at all.
 
 
 # %%
@@ -207,8 +208,8 @@ table, published_gaps = compare(published)
 table
 
 # %% [markdown]
-# A gap is the difference from the generator's pixel, in levels out of 255. The `tf.data` entrant
-# should stand out: it was not making the same pictures.
+# A gap is how far a pixel's value is from the generator's, in *levels*: black is 0 and white is
+# 255. The `tf.data` entrant should stand out: it was not making the same pictures.
 #
 # ## A fair race
 #
@@ -281,10 +282,10 @@ for arithmetic in ("INTEGER_FAST", "INTEGER_ACCURATE"):
     print(f"{arithmetic:>16}: {same.mean():.0%} of the values equal the generator's")
 
 # %% [markdown]
-# Expect all or most of them in the second line. (At some sizes a sample falls exactly between two
+# Expect the second line to be at or near 100%. (At some sizes a sample falls exactly between two
 # pixels, and the libraries pick different neighbours.) So the loaders give the same pictures,
-# within what their decoders allow. Bilinear for all would not have done: when it shrinks a photo,
-# Pillow averages over a wider patch than TensorFlow does.
+# within what their decoders allow. Giving them all bilinear interpolation would not have been fair,
+# because Pillow's averages over a wider patch than TensorFlow's.
 #
 # ### Then the race
 #
@@ -325,10 +326,10 @@ pd.DataFrame(
 #
 # - **The cache made nearly all of it.** The benchmark compared reading from memory with decoding
 #   JPEGs. Give the generator the same cache, and its later epochs run the very same code as the
-#   others', so the two lower ratios fall to about 1. What is left there is noise: those epochs are
-#   over in an instant.
-# - **Parallel loading is a real lead.** In the first epoch `tf.data` decodes on every core. The step
-#   from the fourth entrant up to the third shows what that is worth. It grows with your cores, and
+#   others', so the table's last two rows fall to about 1. What is left there is noise: those epochs
+#   are over in an instant.
+# - **Parallel loading is a real lead.** In the first epoch `tf.data` decodes on every core. The gap
+#   between the fourth entrant and the third shows what that is worth. It grows with your cores, and
 #   it is what counts when the data is too large to cache.
 # - **The cost of one photo is the rest.** The fourth entrant and the generator both load one at a
 #   time, so any gap between them is TensorFlow's loading code against Pillow's.
@@ -410,7 +411,7 @@ stalled.profile.stages.head(4).round(2)
 
 # %% [markdown]
 # `ms_per_step` adds up all threads, so a stage can cost more than the whole step takes. And `calls`
-# is a count, not a cost: a cheap stage may be called as often as a dear one.
+# is a count, not a cost: a cheap stage may be called as often as a costly one.
 #
 # **Predict.** The last profile is the published winner's. Will decoding appear in it?
 
@@ -548,7 +549,7 @@ print("Runs to open in TensorBoard:", *sorted(traced), sep="\n  ")
 # | You have | Use | Because |
 # |---|---|---|
 # | A folder per class | `image_dataset_from_directory` | It is `tf.data` inside, and about as fast, in one call |
-# | Labels in a table, boxes or masks, or steps of your own | `tf.data`, by hand | You control every stage |
+# | Labels in a table, boxes or masks, or stages of your own | `tf.data`, by hand | You control every stage |
 # | Loading that must stay in Python | `PyDataset` with `workers` | It runs any library, on several batches at once |
 # | Old code with `ImageDataGenerator` | Measure, and move to one of the above if it waits | It is deprecated, and by default loads one photo at a time |
 # | Resized images that fit in memory | Any of them as a dataset, with `cache()` | Decoding once gains more than any choice of loader |

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 06 · Order matters: shuffle, cache, repeat, batch, prefetch
 #
-# A published benchmark puts `cache` after `shuffle`. Its pipeline is fast, and shuffles only once.
+# Lesson 05's benchmark puts `cache` after `shuffle`. Its pipeline is fast, and shuffles only once.
 # A forum question puts `repeat` before `shuffle` and has no cache. Its pipeline is slow, and its
 # epochs skip photos. Neither raises an error. Which order is right, and how could you tell?
 #
@@ -110,7 +110,7 @@ def draw(orders):
 
 # %% [markdown]
 # **Predict.** Which of these five orders loads each photo once, and gives every photo once an
-# epoch in new company?
+# epoch, with new neighbours each time?
 
 # %%
 draw(
@@ -210,7 +210,7 @@ plots.learning_curves(*runs, title=f"A small buffer on sorted classes: {fruit.de
 #
 # So make the buffer as large as the dataset. That costs little for paths. It also costs little
 # after `cache()` in memory, where the buffer points at photos that are held already. Anywhere else
-# a buffer of pixels is dear, as [lesson 07](07_cassava_slow_despite_tf_data.ipynb) measures.
+# a buffer of pixels is costly, as [lesson 07](07_cassava_slow_despite_tf_data.ipynb) measures.
 #
 # ### Exercise 06.1: load once, shuffle every epoch
 #
@@ -285,9 +285,10 @@ plots.bars(leaked, "% of validation photos already trained on", f"A leak: {fruit
 
 # %% [markdown]
 # It should be none, but expect about four in five, and nearly all after a few epochs. A dataset
-# is a recipe and not a list: each of the two parts runs the shuffle for itself, and anew in every epoch. This is a **leak**.
-# Validation accuracy now measures memory, and flatters the model. A `seed` does not help, because
-# it fixes the series of orders, and each pass still takes the next in the series.
+# is a recipe and not a list: each of the two parts runs the shuffle for itself, and anew in every
+# epoch. This is a **leak**, like lesson 03's. Validation accuracy now measures memory, and flatters
+# the model. A `seed` does not help, because it fixes the series of orders, and each pass still
+# takes the next in the series.
 #
 # The safest cure is to split the list of paths before any dataset exists, as `fruit.split` did
 # above. But sometimes a dataset is all that you are given.
@@ -446,8 +447,8 @@ print(f"Brightness shifts drawn for a batch of {len(blank)} images: {len(shifts)
 #
 # `prefetch` goes last, and prepares finished batches while the model trains. Most before-and-after
 # pictures of it forget that TensorFlow now rewrites a plain pipeline by itself, so that it loads
-# in parallel and works ahead. So we compare `prefetch` alone with three baselines: those optimisations
-# switched off, today's defaults, and a pipeline tuned by hand.
+# in parallel and works ahead. So we compare four pipelines: one with those optimisations switched
+# off, the same with a `prefetch`, one with today's defaults, and one tuned by hand.
 
 # %%
 off = tf.data.Options()
@@ -489,13 +490,14 @@ print("All four start with the same batches.")
 # and removes none, so at best it doubles the speed, and nothing can hide the first batch.
 #
 # Now compare the last two panels, and expect little between them. If adding `prefetch` once gained
-# you nothing, this may be why. Write it anyway: it costs nothing, and which rewrites TensorFlow
-# applies depends on the pipeline and on the release.
+# you nothing, this may be why. Write it anyway: it costs only the memory of a few batches, and
+# which rewrites TensorFlow applies depends on the pipeline and on the release.
 #
 # ## Before and after
 #
 # Finally we train on three whole pipelines. The first has no cache, like the forum question's. The
 # second caches after everything random, like the benchmark's. The third follows this lesson.
+# (`map(f, AUTOTUNE)` is short for `map(f, num_parallel_calls=AUTOTUNE)`.)
 
 # %%
 loaded = pairs.map(load, num_parallel_calls=AUTOTUNE)

@@ -1,10 +1,10 @@
 # %% [markdown]
 # # 07 · Cassava: slow despite tf.data
 #
-# Someone on a forum trains EfficientNetB3 on 21,397 photos of cassava leaves. Training crawls and
-# the GPU sits idle, so they replace `ImageDataGenerator` with `tf.data`, parallel calls, prefetch
-# and all. Nothing improves. The only reply says to check that TensorFlow sees the GPU. That is a
-# good first step. What are the others?
+# Someone on a forum, whom we call the *asker*, trains EfficientNetB3, a large pretrained CNN, on
+# 21,397 photos of cassava leaves. Training crawls and the GPU sits idle, so they replace
+# `ImageDataGenerator` with `tf.data`, parallel calls, prefetch and all. Nothing improves. The only
+# reply says to check that TensorFlow sees the GPU. That is a good first step. What are the others?
 #
 # **After this lesson you can**
 #
@@ -143,7 +143,7 @@ plots.profile(before)
 # figure, give each stage its input ready-made, and time it alone. We use the asker's 300 px at
 # every scale.
 #
-# **Predict.** Which stage is the dearest, and which comes second?
+# **Predict.** Which stage costs most, and which comes second?
 
 # %%
 stages = {
@@ -169,17 +169,17 @@ plots.bars(milliseconds, "milliseconds for one photo", f"Each stage alone: {leav
 
 # %% [markdown]
 # Expect decoding to lead, and reading to cost next to nothing (this file is in the operating
-# system's memory by now). Saturation is likely to be the dearest augmentation.
+# system's memory by now). Saturation is likely to be the costliest augmentation.
 #
-# The surprise is the cast, a line that looks free and can cost more than the resize. See what it
-# gives out.
-# A `uint8` takes one byte and a `float32` four, so it makes the whole photo four times as large,
-# just before the resize throws most of it away.
+# The surprise is the **cast**, the change of dtype. It looks free, and can cost more than the
+# resize. See how many megabytes it gives out. A `uint8` takes one byte and a `float32` four, so it
+# makes the whole photo four times as large, just before the resize throws most of it away.
 #
 # ### Exercise 07.1: count the bytes
 #
-# Much of this lesson comes down to one product. How many gigabytes (of 10⁹ bytes) do `count` colour
-# images take, at `height` by `width`? `np.dtype("float32").itemsize` gives the bytes in one value.
+# Much of this lesson comes down to one multiplication. How many gigabytes (of 10⁹ bytes) do `count`
+# colour images take, at `height` by `width`? `np.dtype("float32").itemsize` gives the bytes in one
+# value.
 
 
 # %% tags=["exercise"]
@@ -271,13 +271,14 @@ for name, data in {
     print(f"{name}: the first epoch misses {17_117 - len(np.unique(first_epoch))} photos")
 
 # %% [markdown]
-# They come in the next epoch, so the harm is small. But it is free to avoid: drop `repeat`, and
-# `steps_per_epoch` goes with it.
+# The missed photos come in the next epoch, so the harm is small. But it is free to avoid: drop
+# `repeat`, and `steps_per_epoch` goes with it.
 #
 # ## Fault 3: the cache is commented out
 #
 # The asker passes `cache=True` to their function, but the line that would use it is a comment. So
-# all 25 epochs decode every photo. Before you put that line back, work out what it would hold.
+# each of their 25 epochs decodes every photo. Before you put that line back, work out what it would
+# hold.
 
 # %%
 values = 21_397 * 300 * 300 * 3
@@ -310,9 +311,10 @@ def from_cache(photos, finish):
 
 
 # %% [markdown]
-# The cache changes fix 2. A shuffle of paths before it is frozen, so a buffer of images has to come
-# back after it. But the paths were mixed once already, so a modest buffer is enough, and its images
-# are a quarter of the size.
+# The cache changes fix 2. It freezes any shuffle of paths before it, so a buffer of images has to
+# come back after it, to make each epoch new. But mixing the paths once before the cache is still
+# worth doing, and we did: the classes are then spread out, so a modest buffer is enough. Its images
+# are also a quarter of the size.
 
 # %%
 caches = {
@@ -322,8 +324,8 @@ caches = {
 plots.race(labutils.race(caches, repeats), f"Fix 3, cache as uint8: {leaves.description}")
 
 # %% [markdown]
-# In later epochs only the augmentation is left, so expect this to be the largest gain. (It is
-# smaller at 300 px than at 64, as the stage costs suggest.) Is it still the asker's data?
+# In later epochs only the augmentation is left, so expect this to be the largest gain. (Expect less
+# at 300 px than at 64, because larger images cost more to augment.) Is it still the asker's data?
 
 # %%
 photos = pairs.map(load_small, num_parallel_calls=AUTOTUNE).cache()
@@ -410,8 +412,8 @@ def faulty_photo(path, size):
 print("Brightest pixel:", faulty_photo(leaves.paths[0], size).numpy().max())
 
 # %% [markdown]
-# Two of this lesson's faults hide in one of its lines. Write a loader without them, which gives
-# `uint8` from 0 to 255, at `size` by `size`.
+# Two of this lesson's faults hide in one of its lines, so look up any function that is new to you.
+# Write a loader without those faults, which gives `uint8` from 0 to 255, at `size` by `size`.
 
 
 # %% tags=["exercise"]
@@ -547,9 +549,10 @@ for line, attempt in old_lines.items():
 # number of steps, or none.
 #
 # A **callback** is an object that `fit` calls as it goes, such as after each epoch. These three
-# keep the best weights so far, cut the learning rate when progress stalls, and stop when it has
-# ended. `patience` is how many epochs without progress each will put up with. They watch the
-# validation loss, since accuracy can sit at the baseline for several epochs while the model learns.
+# keep the best weights so far, cut the learning rate when progress pauses, and stop the training
+# when the pause goes on. `patience` is how many epochs without progress each will put up with. They
+# watch the validation loss, since accuracy can sit at the baseline for several epochs while the
+# model learns.
 
 # %%
 best_weights = lab.folder / "best.weights.h5"

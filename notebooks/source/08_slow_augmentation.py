@@ -41,8 +41,9 @@ from labutils import models, plots
 # ## The case
 #
 # At the `full` scale we use the asker's InceptionV3 at 299 pixels, whose ImageNet weights download
-# on first use. The CPU scales use a small CNN. To keep decoding out of every timing, we load the
-# photos into memory once, at most 20 batches of them.
+# on first use. The other scales use a small CNN. To keep decoding out of every timing, we load the
+# photos into memory once, at most 20 batches of them. `drop_remainder=True` leaves out a short last
+# batch, so that all the batches are the same size.
 
 # %%
 size = lab.pick(smoke=48, quick=128, full=299)
@@ -107,7 +108,7 @@ plt.show()
 # | Layer | What it does | How |
 # |---|---|---|
 # | `RandomRotation(0.4)` | Turns by up to 0.4 of a full turn: 144°, not 0.4° | A warp |
-# | `RandomTranslation` | Shifts by up to 20%; `"wrap"` brings what leaves back in opposite | A warp |
+# | `RandomTranslation` | Shifts by up to 20%; `"wrap"` brings what leaves one edge back in at the other | A warp |
 # | `RandomFlip` | Mirrors half of the images | A copy |
 # | `RandomContrast` | Moves pixels up to 20% towards or away from the mean | Arithmetic |
 # | `RandomHeight`, `RandomWidth` | Stretch by up to 20%, **and so change the tensor's shape** | A resize each |
@@ -118,7 +119,7 @@ plt.show()
 # ## Reproduce it
 #
 # We train twice, without the layers and with them in the model. `network(..., None)` accepts any
-# image size, as it must behind those last two layers.
+# image size, as it must after those last two layers.
 #
 # **Predict.** Will the slow run show up as waiting for input?
 
@@ -152,6 +153,8 @@ plots.profile(before, title=f"Before, six layers in the model: {fruit.descriptio
 #
 # ## Suspect 1: the layers' own work
 #
+# We time each layer by itself. `tf.function` turns it into a graph, as `map` and `fit` would.
+#
 # **Predict.** Which layers cost the most?
 
 
@@ -172,8 +175,9 @@ with tf.device("/CPU:0"):  # where a pipeline would run them
 plots.bars(costs, "milliseconds per batch, on the CPU", f"Each layer alone: {fruit.description}")
 
 # %% [markdown]
-# Expect the two warps to lead. A shift is as dear as a turn, because Keras does both with the same
-# general operation. In all, each image is resampled four times, and blurred a little each time.
+# Expect the two warps to lead. A shift costs about as much as a turn, because Keras does both with
+# the same general operation. In all, each image is resampled four times, and blurred a little each
+# time.
 #
 # ### In the model or in `map`? Per image or per batch?
 #
@@ -234,8 +238,9 @@ pd.DataFrame([run.summary for run in (plain, before, moved)])
 #
 # `RandomHeight` and `RandomWidth` pick a new size for every batch. Two things depend on shapes.
 #
-# - **Tracing**: TensorFlow runs your Python once to record a graph of operations. If an input
-#   arrives that the graph was not made for, it must **retrace**.
+# - **Tracing**: TensorFlow runs your Python once to record a graph of operations, as `map` did in
+#   lesson 04. If an input arrives that the graph was not made for, it must **retrace**. (This has
+#   nothing to do with the profiler's traces.)
 # - **XLA**, TensorFlow's compiler, turns a graph into machine code for *exact* shapes, and merges
 #   operations as it goes. `jit_compile=True` asks for it, and on a GPU Keras does so by default.
 #
@@ -381,14 +386,15 @@ print(machine.advice if machine.gpus else "There is no GPU in use here, so ptxas
 # another cost for each new shape: TensorFlow tries out several ways to do each convolution, and
 # InceptionV3 has 94. Changing shapes, perhaps made worse by a missing `ptxas`, is therefore a
 # plausible cause. **It is not proven**, and no CPU can prove it. The next run is the test: it keeps
-# the four layers that leave the shape alone. On a GPU, a large gap to the six points to the shapes.
+# the four layers that leave the shape alone. If on a GPU it is far faster than the run with all
+# six, that points to the shapes.
 
 # %%
 steady = train("first four layers, in the model", batches, classifier(six_layers()[:4]))
 pd.DataFrame([run.summary for run in (plain, before, steady)])
 
 # %% [markdown]
-# On a CPU, expect a gap of about what the two resizes cost, and nothing like 13×.
+# On a CPU, expect only a modest gap, from the work of the two resizes, and nothing like 13×.
 #
 # ### Exercise 08.2: stretch the picture, not the tensor
 #
@@ -616,9 +622,9 @@ after = train("one compiled warp, in map", final, classifier(), profile=True)
 plots.profile(after, title=f"After, one compiled warp in map: {fruit.description}")
 
 # %% [markdown]
-# Compare the step times with the first profile. The list of stages shows single operations, such as
-# our matrix products, and leaves out the compiled warp itself: for its cost, go by the race. Here
-# are the runs side by side.
+# Compare the step times with the first profile. Among the stages, the compiled warp shows as one
+# lump, `XLA function`, beside single operations such as our matrix products. Here are the runs side
+# by side.
 
 # %%
 runs = (before, moved, after, plain)

@@ -107,10 +107,10 @@ plots.samples(slices, ["original", *effects], title=f"The four effects: {descrip
 # %% [markdown]
 # ## Question 1: how often does the function run?
 #
-# `map` does not call your function for each element. It calls it once, with stand-in tensors that
-# have a shape but no values, and records each TensorFlow operation in a **graph**. That is
-# **tracing** (nothing to do with the profiler's traces). From then on the graph **runs** for each
-# element, without Python.
+# As lesson 04 showed, `map` does not call your function for each element. It calls it once, with
+# placeholders that have a shape but no values, and records each TensorFlow operation in a
+# **graph**. That is **tracing** (nothing to do with the profiler's traces). From then on the graph
+# **runs** for each element, without Python.
 #
 # Two operations let us watch. `tf.print` is a print that goes into the graph. `tf.numpy_function`
 # is a door back to Python: each time the graph reaches it, it calls your function with NumPy arrays.
@@ -260,8 +260,8 @@ def askers_pipeline(launch):
 
 
 # %% [markdown]
-# We feed six launches to a simulated device: a sleep after each batch, three times as quick as
-# distorting one. For each launch we note how busy the cores and the device are.
+# We feed six launches to a simulated device: a sleep after each batch, a third as long as all the
+# cores need to distort a batch. For each launch we note how busy the cores and the device are.
 #
 # **Predict.** When the CPU is busier, is the device busier too?
 
@@ -317,8 +317,8 @@ except ValueError as error:
 # %% [markdown]
 # The error does not mention `numpy_function`, so remember the link. The cure is
 # `tf.ensure_shape(tensor, shape)`, which tells the graph the shape and checks it on every element.
-# (`tensor.set_shape` only tells, so a mistake goes unseen.) Now we train a small 3-D CNN on launch 5,
-# the costliest, and keep that run as our "before".
+# (Lesson 04's `set_shape` only tells, so a mistake goes unseen.) Now we train a small 3-D CNN on
+# launch 5, the costliest, and keep that run as our "before".
 
 
 # %%
@@ -528,10 +528,15 @@ verdicts
 # - **`stream_of_seeds`** hands each volume a seed *before* the threads start, and
 #   `rerandomize_each_iteration=True` moves the stream on with each epoch. Use this one.
 #
+# The same stream serves TensorFlow's own operations. Use their **stateless** forms, such as
+# `tf.random.stateless_uniform` and `tf.image.stateless_random_brightness`, whose result depends
+# only on the `seed` that you pass. That seed is a pair of integers, so add `.batch(2)` to the
+# stream.
+#
 # ## A fixed number of steps
 #
 # The asker wanted 1,000 batches of 16 an epoch. `int()` rounds the number of repeats down, so here
-# is what their formula gives for data sets of several sizes.
+# is what their formula gives for datasets of several sizes.
 
 # %%
 for count in (400, 700, 9_000, 17_000):
@@ -543,7 +548,8 @@ for count in (400, 700, 9_000, 17_000):
 #
 # Return a dataset whose every epoch has exactly `steps` full batches, whether `dataset` holds too
 # few elements for that or too many. Each epoch should come in a new random order, and no element
-# should come again until all the others have had their turn.
+# should come again until all the others have had their turn. Try it before you read on, as the next
+# section uses the same idea.
 
 
 # %% tags=["exercise"]

@@ -52,9 +52,9 @@ size = lab.pick(smoke=32, quick=96, full=224)
 # The `Image` feature stores the bytes of a photo's file, and decodes them with Pillow whenever you
 # read the row. A `DatasetDict` holds a table for each **split**, such as `train` and `test`.
 #
-# `datasets.load_dataset(name)` would fetch such a set from the Hub. We build one from our leaves,
-# with an `id` column so that we can follow each photo. About a thousand photos are enough, because
-# we shall store them in several ways.
+# `datasets.load_dataset(name)` would fetch such a set from the Hub, Hugging Face's online
+# collection. We build one from our leaves, with an `id` column so that we can follow each photo.
+# About a thousand photos are enough, because we shall store them in several ways.
 
 
 # %%
@@ -169,13 +169,15 @@ plots.samples(pixels, labels, leaves.class_names, f"What the model sees: {leaves
 assert np.max(pixels) < 0.004
 
 # %% [markdown]
-# Those are the photos. The helper divides by 255 unless told not to, and the asker divided again.
-# Batch normalisation can partly make up for such tiny inputs, which is how the bug survives.
+# Those black squares are the photos. The helper divides by 255 unless told not to, and the asker
+# divided again. Batch normalisation can partly make up for such tiny inputs, which is how the bug
+# survives, as in lesson 07.
 #
-# Did it cause the 9%? It may have helped: the fast run's validation loss stayed near 2.3, which is
-# ln 10, the loss of a model that answers the same for every photo. But the slow run did well, and
-# the thread shows neither the model nor the settings of each run, so nobody can tell. What the logs
-# do show is that the runs did not do the same job: the fast one even had fewer steps in an epoch.
+# Did it cause the 9%? It may have helped: in the asker's fast run, the validation loss stayed near
+# 2.3, which is ln 10, the loss of a model that answers the same for every photo. But the slow run
+# did well, and the question shows neither the model nor the settings of each run, so nobody can
+# tell. What the logs do show is that the runs did not do the same job: the fast one even had fewer
+# steps in an epoch.
 #
 # ### Exercise 10.1: scale exactly once
 #
@@ -244,7 +246,8 @@ plots.bars(scores, "accuracy (share correct)", f"What the leak hides: {leaves.de
 
 # %% [markdown]
 # Four in five of the "test" photos are training photos, so that score mostly measures memory. The
-# last bar is the honest one. The more a model overfits, the wider the gap between the two.
+# last bar is the honest one. The more a model *overfits* (memorises its training photos), the wider
+# the gap between the two.
 #
 # ### Exercise 10.2: three splits that share nothing
 #
@@ -349,7 +352,7 @@ print(f"As lists, one image is {size * size * 3:,} Python floats.")
 # %% [markdown]
 # Many people feed rows to tf.data through a Python generator, which gets whatever format the table
 # has. `to_tf_dataset` switches to NumPy by itself, unless the table has a **transform**: a function
-# that runs on rows as they are read. A transform is always handed Python lists.
+# that runs on rows as they are read. A transform always gets the arrays as Python lists.
 #
 # **Predict.** What does a transform that does nothing cost? (At the `full` scale, finding out takes
 # a few minutes.)

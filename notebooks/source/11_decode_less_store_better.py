@@ -126,9 +126,9 @@ labutils.check("11.1", best_ratio)
 # %% [markdown]
 # ## Stay in uint8
 #
-# A decoded pixel value is a `uint8`: one byte, from 0 to 255. `resize` turns it into a `float32`,
-# which takes four. From there on, every cache, shuffle buffer, batch and copy to the GPU carries
-# four times the bytes, for no more than a fraction of a level in precision.
+# As lesson 07 found, a decoded pixel value is a `uint8`: one byte, from 0 to 255. `resize` turns it
+# into a `float32`, which takes four. From there on, every cache, shuffle buffer, batch and copy to
+# the GPU carries four times the bytes, for no more than a fraction of a level in precision.
 #
 # So go back to `uint8` after the resize, and let the model's first layer make the floats, as
 # `Rescaling` does in ours. We try it on up to 400 leaves, at 224 px so that the bytes matter.
@@ -207,8 +207,8 @@ labutils.check("11.2", resize_to_uint8)
 #
 # TensorFlow's own container is the **TFRecord** file: a row of byte strings, called *records*, that
 # is read from start to end. Each record is usually a `tf.train.Example`, a small dictionary. We use
-# the three fields of the TFRecords that come with the Cassava competition, so our reader will open
-# those too.
+# the three fields of the TFRecords that come with the Cassava competition, so our reader should
+# open those too.
 
 
 # %%
@@ -389,13 +389,13 @@ plots.bars(rates, "images per second", f"Simulated slow storage: {leaves.descrip
 # %% [markdown]
 # Loose files pay for the pause once an image, and shards once a shard. Opening many files at once
 # hides some of it. On Colab, the simplest cure is often to copy one zip from Drive to the local
-# disk and unpack it there.
+# disk and unzip it there.
 #
 # ### When one shard is late
 #
 # By default `interleave` keeps strictly to its turns, so one slow file holds up all the others.
 # `deterministic=False` lets it hand over whichever record is ready. Here the first shard takes half
-# a second to open, and a simulated model spends the same time on the whole epoch.
+# a second to open, and a simulated model needs another half second to train on the whole epoch.
 
 
 # %%
@@ -430,8 +430,8 @@ plt.show()
 # %% [markdown]
 # The strict reader delivers nothing until the late shard opens. The other works through the
 # remaining shards meanwhile. The price is that a seed no longer fixes the order, so keep the
-# default when a run must repeat exactly, or when you match predictions to file names. With no
-# straggler, there is nothing to gain.
+# default when a run must repeat exactly, or when you match predictions to file names. When no shard
+# is late, there is nothing to gain.
 #
 # ### Exercise 11.4: train from shards
 #
@@ -475,7 +475,8 @@ labutils.check("11.4", from_shards)
 # picture number *n* can be found at once, in memory or in one large file. We can then shuffle the
 # *numbers*, which gives a full shuffle with no buffer of images.
 #
-# `labutils.fast_dataset` does that, and fills the store as the first epoch goes by. Here it is.
+# `labutils.fast_dataset` does that, and fills this *store*, its cache, as the first epoch goes by.
+# Here it is.
 
 # %%
 print(inspect.getsource(labutils.fast_dataset))
@@ -489,8 +490,8 @@ print(inspect.getsource(labutils.fast_dataset))
 # | `open_store` | keeps raw pixels in memory, or on disk when they do not fit | this lesson |
 # | `augmented` | turns, shifts, zooms, flips and changes contrast in one XLA pass | lesson 08 |
 #
-# **Predict.** We race it against the textbook pipeline on the camera-sized photos. Where will the
-# larger gap be: in the first epoch, or in later ones?
+# **Predict.** We race it against lesson 04's textbook pipeline on the camera-sized photos. Where
+# will the larger gap be: in the first epoch, or in later ones?
 
 
 # %%

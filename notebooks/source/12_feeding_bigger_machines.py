@@ -70,7 +70,7 @@ classes, size, batch_size = len(leaves.class_names), lab.image_size, lab.batch_s
 # | A larger batch | Spreads each step's fixed cost over more images | the device is partly idle | More memory; fewer updates, so tune the learning rate again |
 # | **Mixed precision** | Calculates in 16 bits, and keeps the weights in 32 | the device has 16-bit hardware | Often slower on a CPU; the last layer should stay float32 |
 # | **XLA** (`jit_compile`) | Compiles the step, and merges small operations | shapes are fixed | Compiles again for each new shape ([lesson 08](08_slow_augmentation.ipynb)) |
-# | `steps_per_execution` | Runs several steps for each call from Python | steps are very short | Callbacks run only once a call |
+# | `steps_per_execution` | Runs several steps for each call from Python | steps are very short | Callbacks run only once for each group of steps |
 # | `prefetch_to_device` | Copies the next batch to the GPU during this step | batches are large | It must be the last stage |
 #
 # On a GPU, Keras turns XLA on by itself where it can. We turn it off, to try one thing at a time.
@@ -243,9 +243,10 @@ print(f"Each step took {global_batch} images, and the {len(copies)} copies of th
 # ### Several machines: sharding
 #
 # With `MultiWorkerMirroredStrategy`, each machine (a **host**) runs a pipeline of its own, and must
-# read its own part of the data, called a **shard**. `shard(n, i)` keeps every `n`th element,
-# starting at number `i`. TensorFlow tries to shard for you. But unless the data is a set of record
-# files, it does so at the very end, so each host decodes everything and throws most of it away.
+# read its own part of the data, called a **shard**. (Lesson 11's shards were files. This kind need
+# not be.) `shard(n, i)` keeps every `n`th element, starting at number `i`. TensorFlow tries to
+# shard for you. But unless the data is a set of record files, it does so at the very end, so each
+# host decodes everything and throws most of it away.
 #
 # To take charge, pass a function to `strategy.distribute_datasets_from_function`. It is called once
 # on each host, with a **context** that says which host this is. It returns batches for *one
@@ -337,8 +338,9 @@ labutils.check("12.2", host_batches)
 #         +------------------------------------ batches -------------------------------------+
 # ```
 #
-# The **dispatcher** hands out the work, and sees no pixels. The **workers** run the pipeline. The
-# **client**, your training program, fetches finished batches straight from them.
+# The **dispatcher** hands out the work, and sees no pixels. The **workers** run the pipeline. They
+# are separate programs, and not the threads of lesson 02's `workers`. The **client**, your training
+# program, fetches finished batches straight from them.
 #
 # > **The service has no password and no encryption, and it listens on every network interface.**
 # > TensorFlow has no setting to prevent that. While it runs, anyone who can reach your machine can
@@ -348,7 +350,7 @@ labutils.check("12.2", host_batches)
 # So nothing starts unless you choose. To opt in, change the next line to `allow_service = True`.
 # The service then runs during one cell, and we connect to it only through this machine's own
 # address, 127.0.0.1. If you leave it off, the rest of the lesson and all its exercises still work,
-# and the solved notebook shows the results.
+# and the solution notebook shows the results.
 
 # %%
 allow_service = os.environ.get("LABUTILS_ALLOW_SERVICE") == "1"

@@ -36,8 +36,8 @@ from labutils import models, plots
 # ## The bench
 #
 # Faults of order and randomness show as well on a hundred photos as on a million, so examine a
-# small sample first. Ours has up to 96 photos, sorted by class as a folder listing would be, and
-# no class may take more than its equal part.
+# small sample first. Ours has up to 96 photos, shared evenly between the classes, and sorted by
+# class as a folder listing would be.
 
 # %%
 table = pd.DataFrame({"path": leaves.paths, "label": leaves.labels})
@@ -107,7 +107,7 @@ def examine(dataset):
 # |---|---|---|
 # | milliseconds a batch | less than the model's step | lessons 01 and 09 |
 # | photos decoded | 0, when the results fit in a cache | lesson 06 |
-# | new images | many with augmentation, none without | lessons 08 and 09 |
+# | new images | many with augmentation, none without | lessons 06 and 09 |
 # | changed labels | 0 | lesson 04 |
 # | batches seen before | 0 | lesson 06 |
 # | classes in a batch | about what a random handful has | lesson 06 |
