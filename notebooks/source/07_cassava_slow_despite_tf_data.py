@@ -290,7 +290,8 @@ needs = {
 plots.bars(needs, "GB", "A cache of all 21,397 real photos at 300 px")
 
 # %% [markdown]
-# As `float32`, that is more than most laptops or a free Colab machine have, which may be why the
+# (A GB here is 10⁹ bytes. Memory is sold in units of 2³⁰, which the first cell uses, so this bar
+# reads a little higher.) As `float32`, the cache is more than most laptops or a free Colab machine have, which may be why the
 # line was switched off. The photos had only 256 levels to begin with, so we round back to `uint8` for the
 # cache, and cast after it. Round first, because a cast alone always cuts downwards.
 

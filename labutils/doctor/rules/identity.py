@@ -47,7 +47,7 @@ def split_leak(case: Case) -> Finding | None:
             "06",
             f"`take` and `skip` split the data after `{graph.title(reshuffle)}`, which deals a new "
             "order for each pass. Validation images are therefore trained on"
-            + (f": {shared:,} of them within two epochs." if shared else "."),
+            + (f": over two epochs, {shared:,} images came in both sets." if shared else "."),
             "dataset = dataset.shuffle(len(paths), seed=0, reshuffle_each_iteration=False)\n"
             "validation, train = dataset.take(count), dataset.skip(count).shuffle(len(paths))",
         )

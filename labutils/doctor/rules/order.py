@@ -99,7 +99,8 @@ def weak_shuffle(case: Case) -> Finding | None:
         f"Batches are {mixing:.0%} as mixed as after a full shuffle: on average one holds "
         f"{typical:.1f} of the {len({c for batch in classes for c in batch})} classes. The data is "
         "grouped by class, and no shuffle reaches across it.",
-        "dataset = Dataset.from_tensor_slices((paths, labels)).shuffle(len(paths))  # then decode"
+        "dataset = Dataset.from_tensor_slices((paths, labels)).shuffle(len(paths))  # then decode\n"
+        "# and if you cache(), shuffle again after it"
         if isinstance(train, GraphSubject)
         else _SHUFFLE_INDICES,
     )

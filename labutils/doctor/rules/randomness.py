@@ -90,7 +90,7 @@ def _cached(train: GraphSubject) -> Finding | None:
         return None
     return Finding(
         "frozen-augmentation",
-        "08",
+        "06",
         f"`{graph.title(stages[0])}` is random and comes before a cache, which stores the first "
         "epoch's results and replays them in every other.",
         "dataset = dataset.map(decode).cache().map(augment)  # randomness after the cache",
@@ -105,7 +105,7 @@ def _replayed(train: GraphSubject) -> Finding | None:
                 f"A stateless random op in `{graph.title(stage)}` has a constant seed, so every "
                 "image gets the same draw in every epoch."
             )
-            return Finding("frozen-augmentation", "08", evidence, _FRESH_SEEDS)
+            return Finding("frozen-augmentation", "09", evidence, _FRESH_SEEDS)
     epochs = [Counter(i.identity for i in p.images if not i.blank) for p in train.passes]
     if len(epochs) < 2 or epochs[0] != epochs[1] or len(epochs[0]) < 8:
         return None
@@ -124,7 +124,7 @@ def _replayed(train: GraphSubject) -> Finding | None:
             f"`{graph.title(stage)}` is random, yet two epochs gave the very same "
             f"{epochs[0].total():,} images: {why}."
         )
-        return Finding("frozen-augmentation", "08", evidence, _FRESH_SEEDS)
+        return Finding("frozen-augmentation", "09", evidence, _FRESH_SEEDS)
     return None
 
 

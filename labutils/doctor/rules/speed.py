@@ -43,7 +43,8 @@ def python_in_pipeline(case: Case) -> Finding | None:
         "09",
         f"Python code in `{graph.title(max(python, key=lambda s: python[s]))}` is "
         f"{total / sum(pace.work.values()):.0%} of the pipeline's work, and a batch takes "
-        f"{duration(pace.batch)}{_beside(pace)}. Python runs on one core at a time.",
+        f"{duration(pace.batch)}{_beside(pace)}. Python code uses one core at a time, except "
+        "inside libraries that release the GIL.",
         "dataset = dataset.map(same_work_in_tf_ops, num_parallel_calls=tf.data.AUTOTUNE)\n"
         "# or cache() its results, if they are not random",
     )
