@@ -100,6 +100,18 @@ def expect_loader(value: Any) -> None:
         raise NotYet(f"Your function returned a {type(value).__name__}, not a dataset.")
 
 
+def operations_in(dataset: Any) -> set[str]:
+    """Every kind of operation in a pipeline's graph, those inside its functions included."""
+    expect_loader(dataset)
+    if not isinstance(dataset, tf.data.Dataset):
+        raise NotYet("A PyDataset is Python code. Return a tf.data.Dataset.")
+    variant = tf.data.experimental.to_variant(dataset)
+    text = tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=1)  # ignore it
+    graph = tf.compat.v1.GraphDef.FromString(text.numpy())
+    inner = (node for function in graph.library.function for node in function.node_def)
+    return {node.op for node in [*graph.node, *inner]}
+
+
 def watch_epoch(loader: Any, limit: int = 300) -> Seen:
     """Read one epoch of (images, labels) batches of marked images, or say why that fails."""
     expect_loader(loader)

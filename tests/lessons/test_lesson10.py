@@ -5,7 +5,6 @@ import tensorflow as tf
 from answers import assert_correct, assert_not_yet
 
 from labutils.course import kit
-from labutils.course.checks.lesson10 import operations_in
 
 
 def array(picture, size, dtype=np.float32):
@@ -113,7 +112,7 @@ def test_saving_freezes_order_and_augmentation(tmp_path):
 
 def test_to_tf_dataset_runs_python_and_widens_uint8():
     batches = arrays("uint8").to_tf_dataset(4, "pixels")
-    assert "EagerPyFunc" in operations_in(batches)
+    assert "EagerPyFunc" in kit.operations_in(batches)
     assert next(iter(batches)).dtype == tf.int64
 
 

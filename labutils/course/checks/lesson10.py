@@ -137,7 +137,7 @@ def judge_hub_batches(answer: Any) -> str:
     photos = kit.marked_photos(_COUNT)
     pictures = [Image.fromarray(kit.marked_image(n, 24 + n % 3, 32)) for n in range(_COUNT)]
     batches = answer(table(pictures, photos.labels), _SIZE, _BATCH)
-    if python := operations_in(batches) & PYTHON_OPS:
+    if python := kit.operations_in(batches) & PYTHON_OPS:
         raise NotYet(
             f"The pipeline calls Python ({min(python)}), as `to_tf_dataset` and generators do. "
             "Take the bytes out of the table first, and decode them with `tf.io`."
@@ -151,18 +151,6 @@ def judge_hub_batches(answer: Any) -> str:
     greys = table([Image.new("L", (20, 20), 150)] * _BATCH, [0] * _BATCH)
     kit.watch_epoch(answer(greys, _SIZE, _BATCH))
     return "No Python runs inside it, and each epoch has every image once, in new batches."
-
-
-def operations_in(dataset: Any) -> set[str]:
-    """Every kind of operation in a pipeline's graph, those inside its functions included."""
-    kit.expect_loader(dataset)
-    if not isinstance(dataset, tf.data.Dataset):
-        raise NotYet("A PyDataset is Python code. Return a tf.data.Dataset.")
-    variant = tf.data.experimental.to_variant(dataset)
-    text = tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=1)  # ignore it
-    graph = tf.compat.v1.GraphDef.FromString(text.numpy())
-    inner = (node for function in graph.library.function for node in function.node_def)
-    return {node.op for node in [*graph.node, *inner]}
 
 
 def _split_ids(answer: Any) -> dict[str, list[int]]:

@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from labutils.course import kit
-from labutils.course.checks.lesson10 import operations_in
 from labutils.course.exercise import NotYet, exercise
 from labutils.doctor.graph import PYTHON_OPS
 from labutils.doctor.probes import repeated_batch_share
@@ -134,7 +133,7 @@ def judge_worker_batches(answer: Any) -> str:
     kit.expect_function(answer, "worker_batches(paths, labels, size, batch_size)")
     photos, size, batch_size = kit.marked_photos(_COUNT), 16, 8
     batches = answer(list(photos.paths), list(photos.labels), size, batch_size)
-    operations = operations_in(batches)
+    operations = kit.operations_in(batches)
     if python := operations & PYTHON_OPS:
         raise NotYet(
             f"The graph calls back into Python ({min(python)}), which a worker cannot do. "
