@@ -628,32 +628,36 @@ pd.DataFrame([before.summary, after.summary])
 # remains is more cores or cheaper effects. Accuracy only shows that the model can learn from both:
 # balls and rods are too easy, and too few, to say which augmentation is better. (Guessing scores 0.5.)
 #
-# ### Exercise 09.4: your own seeded augmentation
+# ### Exercise 09.4: a volume and its mask
 #
-# `dataset` gives `(volume, label)` pairs, and `change(volume, rng)` is a NumPy function that keeps
-# a volume's shape and dtype. Return the pairs with `change` applied, unbatched, so that
+# Many scans are labelled with a **mask**: a second array that marks which voxels belong to, say, a
+# tumour. If the volume is flipped or warped, its mask must move in just the same way, or the label
+# no longer fits.
 #
+# `dataset` gives `(volume, mask)` pairs. `change(array, rng)` is a NumPy function that moves one
+# array at random, and keeps its shape and dtype. Return the changed pairs, unbatched, so that
+#
+# - a volume and its mask get the same random numbers;
+# - every pair gets new ones in every epoch, whatever the timing of the threads;
 # - the same `seed` gives the same run, and another seed another;
-# - every volume gets new random numbers in every epoch;
-# - each volume has a generator of its own, so that thread timing cannot matter;
-# - the graph still knows the shape.
-#
-# Try it without looking back, and use none of the functions above.
+# - the graph still knows both shapes.
 
 
 # %% tags=["exercise"]
 def seeded_augmentation(dataset, change, seed):
     # SOLUTION
-    def in_python(volume, own_seed):
-        return change(volume, np.random.default_rng(own_seed))
+    def in_python(array, own_seed):
+        return change(array, np.random.default_rng(own_seed))
 
-    def in_graph(pair, own_seed):
-        volume, label = pair
-        result = tf.numpy_function(in_python, [volume, own_seed], volume.dtype)
-        return tf.ensure_shape(result, volume.shape), label
+    def in_graph(array, own_seed):
+        result = tf.numpy_function(in_python, [array, own_seed], array.dtype)
+        return tf.ensure_shape(result, array.shape)
+
+    def both(pair, own_seed):
+        return in_graph(pair[0], own_seed), in_graph(pair[1], own_seed)
 
     seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
-    return tf.data.Dataset.zip(dataset, seeds).map(in_graph, num_parallel_calls=tf.data.AUTOTUNE)
+    return tf.data.Dataset.zip(dataset, seeds).map(both, num_parallel_calls=tf.data.AUTOTUNE)
     # BLANK
     # return labutils.todo()
     # END
@@ -662,6 +666,10 @@ def seeded_augmentation(dataset, change, seed):
 # %% tags=["check"]
 labutils.check("09.4", seeded_augmentation)
 # Stuck? Run labutils.hint("09.4")
+
+# %% [markdown] tags=["solution"]
+# The two arrays share a *seed*, and each makes its own generator from it. One generator for both
+# would not do: it moves on as the volume draws from it, so the mask would get the next numbers.
 
 # %% [markdown]
 # ## The rule to remember

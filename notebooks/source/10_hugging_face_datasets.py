@@ -367,7 +367,7 @@ def row_by_row(rows):
     return pairs.batch(lab.batch_size)
 
 
-few = floats.take(min(len(floats), 6 * lab.batch_size))
+few = floats.take(min(len(floats), 48))
 formats = {
     "generator, default format": row_by_row(few),
     "generator, NumPy format": row_by_row(few.with_format("numpy")),

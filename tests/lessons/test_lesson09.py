@@ -1,3 +1,4 @@
+import copy
 import random
 import sys
 import threading
@@ -51,15 +52,18 @@ def askers_repeats(data, steps, size):
     return data.shuffle(len(data)).repeat(int(steps * size / len(data))).batch(size)
 
 
-def seeded(seeds, generator=np.random.default_rng, keep_shape=True):
+def seeded(seeds, generator=np.random.default_rng, keep_shape=True, mask="own generator"):
     def answer(dataset, change, seed):
-        def apply(pair, own):
-            volume = tf.numpy_function(
-                lambda v, s: change(v, generator(s)), [pair[0], own], tf.double
-            )
-            return tf.ensure_shape(volume, pair[0].shape) if keep_shape else volume, pair[1]
+        def in_python(volume, marks, own):
+            rng = generator(own)
+            twin = copy.deepcopy(rng) if mask == "own generator" else rng
+            return change(volume, rng), marks if mask == "left alone" else change(marks, twin)
 
-        return Dataset.zip(dataset, seeds(seed)).map(apply, num_parallel_calls=4)
+        def apply(pair, own):
+            results = tf.numpy_function(in_python, [*pair, own], [part.dtype for part in pair])
+            return tuple(tf.ensure_shape(r, pair[0].shape) if keep_shape else r for r in results)
+
+        return Dataset.zip(dataset, seeds(seed)).map(apply, num_parallel_calls=1)
 
     return answer
 
@@ -73,8 +77,8 @@ def counts_epochs(dataset, change, seed):
 
     def generate():
         epoch = next(epochs)
-        for index, (volume, label) in enumerate(dataset.as_numpy_iterator()):
-            yield change(volume, np.random.default_rng([seed, epoch, index])), label
+        for index, pair in enumerate(dataset.as_numpy_iterator()):
+            yield tuple(change(part, np.random.default_rng([seed, epoch, index])) for part in pair)
 
     return Dataset.from_generator(generate, output_signature=dataset.element_spec)
 
@@ -122,7 +126,10 @@ def test_another_right_answer_passes(exercise, answer):
         ("09.4", seeded(lambda seed: Dataset.from_tensors(seed).repeat()), "seed of its own"),
         ("09.4", seeded(Dataset.random), "Epoch 2"),
         ("09.4", seeded(lambda seed: Dataset.range(seed, seed + 99)), "Epoch 2"),
-        ("09.4", seeded(stream, lambda _: np.random), "different run"),  # the asker's
+        ("09.4", seeded(stream, lambda _: np.random, mask="same"), "no longer fit"),  # the asker's
+        ("09.4", seeded(stream, mask="same"), "12 of 12 masks"),
+        ("09.4", seeded(stream, mask="left alone"), "masks came out unchanged"),
+        ("09.4", seeded(stream, lambda _: np.random.default_rng()), "different run"),
         ("09.4", shares_a_generator, "different run"),
         ("09.4", seeded(lambda seed: stream(7)), "Seeds 1 and 2"),
         ("09.4", lambda dataset, change, seed: dataset, "unchanged"),

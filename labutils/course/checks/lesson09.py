@@ -123,12 +123,13 @@ def judge_fixed_epoch(answer: Any) -> str:
 @exercise(
     "09.4",
     answer="seeded_augmentation",
-    title="Your own seeded augmentation",
+    title="A volume and its mask",
     hints=[
-        "Give each volume a seed of its own: zip the dataset with a dataset of seeds.",
-        "`tf.data.Dataset.random(seed, rerandomize_each_iteration=True)` is new in each epoch.",
-        "Pass the volume and its seed to `tf.numpy_function`. In there, call "
-        "`change(volume, np.random.default_rng(own_seed))`. End with `tf.ensure_shape`.",
+        "Give each pair a seed of its own, as `apply_seeded` does for each volume.",
+        "`tf.data.Dataset.random(seed, rerandomize_each_iteration=True)` is new in each epoch. "
+        "Two generators that start from one seed give the same numbers.",
+        "Inside `tf.numpy_function`, call `change(array, np.random.default_rng(own_seed))` for the "
+        "volume, and again for the mask. End each with `tf.ensure_shape`.",
     ],
 )
 def judge_seeded_augmentation(answer: Any) -> str:
@@ -146,12 +147,12 @@ def judge_seeded_augmentation(answer: Any) -> str:
     # Drawing extra numbers upsets a shared generator as another thread would, but every time.
     if _draws(answer, seed=1, extra_draws=3) != run:
         raise NotYet(
-            "The same seed gave a different run. Make a generator for each volume, from `seed` "
-            "alone: with one that is shared, a volume's numbers depend on what the others took."
+            "The same seed gave a different run. Make the generators for each pair from `seed` "
+            "alone: with one that is shared, a pair's numbers depend on what the others took."
         )
     if _draws(answer, seed=2) == run:
         raise NotYet("Seeds 1 and 2 gave the same run. Use the `seed` that you are given.")
-    return "The same seed repeats the run, and each volume gets its own new numbers every epoch."
+    return "Each mask moves with its volume, every epoch is new, and the same seed repeats the run."
 
 
 def _mapped(volumes: np.ndarray, answer: Any, function: Any, *options: float) -> tf.data.Dataset:
@@ -203,33 +204,43 @@ def _numbers_in_epoch(dataset: Any, count: int, steps: int, batch_size: int) -> 
     return np.concatenate(epoch.elements).tolist()
 
 
-def _draws(answer: Any, seed: int, extra_draws: int = 0) -> list[list[float]]:
-    """For two epochs, the random number that each volume was given."""
+def _draws(answer: Any, seed: int, extra_draws: int = 0) -> list[list[int]]:
+    """For two epochs, the random number that each pair was given."""
 
-    def change(volume: Any, rng: Any) -> np.ndarray:
-        marked = np.asarray(volume).copy()
-        marked[0] = rng.random()
+    def change(array: Any, rng: Any) -> np.ndarray:
+        marked = np.asarray(array).copy()
+        marked[0] = _VOLUMES + int(rng.random() * 2**30)
         for _ in range(extra_draws):
             rng.random()
         return marked
 
-    labels = np.arange(_VOLUMES)
-    volumes = np.ones((_VOLUMES, 2, 3, 4)) * labels[:, None, None, None]
-    pairs = tf.data.Dataset.from_tensor_slices((volumes, labels))
+    volumes = np.ones((_VOLUMES, 2, 3, 4)) * np.arange(_VOLUMES)[:, None, None, None]
+    pairs = tf.data.Dataset.from_tensor_slices((volumes, volumes.astype(np.int32)))
     dataset = _built(lambda: answer(pairs, change, seed))
     kit.expect_loader(dataset)
     if not isinstance(dataset.element_spec, tuple) or len(dataset.element_spec) != 2:
-        raise NotYet("Each element should be a pair: (volume, label).")
-    _expect_shape(dataset.element_spec[0], volumes.shape[1:])
-    epochs = []
-    for _ in range(2):
-        epoch = read_epoch(dataset, _VOLUMES)
-        found = {int(y): v[0, 0, 0] for v, y in epoch.elements if np.all(v[1] == y)}
-        if not epoch.complete or len(found) < _VOLUMES:
-            raise NotYet(
-                f"An epoch should give each of the {_VOLUMES} volumes once, with its label."
-            )
-        if all(draw == label for label, draw in found.items()):
-            raise NotYet("The volumes came out unchanged. Return what `change` gives.")
-        epochs.append([float(found[label]) for label in range(_VOLUMES)])
-    return epochs
+        raise NotYet("Each element should be a pair: (volume, mask).")
+    for spec in dataset.element_spec:
+        _expect_shape(spec, volumes.shape[1:])
+    return [_draws_in_epoch(dataset) for _ in range(2)]
+
+
+def _draws_in_epoch(dataset: Any) -> list[int]:
+    epoch = read_epoch(dataset, _VOLUMES)
+    found = {
+        int(volume[1, 0, 0]): (int(volume[0, 0, 0]), int(mask[0, 0, 0]))
+        for volume, mask in epoch.elements
+        if np.array_equal(volume[1], mask[1])
+    }
+    if not epoch.complete or sorted(found) != list(range(_VOLUMES)):
+        raise NotYet(f"An epoch should give each of the {_VOLUMES} volumes once, with its mask.")
+    draws = np.array([found[number] for number in range(_VOLUMES)])
+    for name, column in zip(("volumes", "masks"), draws.T, strict=True):
+        if column.max() < _VOLUMES:
+            raise NotYet(f"The {name} came out unchanged. Return what `change` gives.")
+    if apart := np.count_nonzero(draws[:, 0] != draws[:, 1]):
+        raise NotYet(
+            f"{apart} of {_VOLUMES} masks got other random numbers than their volumes, so they no "
+            "longer fit. A generator moves on as it is used: make two from the pair's one seed."
+        )
+    return draws[:, 0].tolist()
