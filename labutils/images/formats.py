@@ -1,8 +1,11 @@
 """Know an image by its content, and say what the stock loaders would make of it."""
 
+import io
 import os
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from labutils.images import headers
@@ -48,9 +51,21 @@ class UnreadableImage(ValueError):
 
 def read_header(path: StrPath) -> Header:
     """The file's header. Raises UnreadableImage if it is empty, cut, unsupported or too large."""
+    with _naming_faults(path), open(path, "rb") as file:
+        return _parse(file)
+
+
+def read_with_header(path: StrPath) -> tuple[bytes, Header]:
+    """The file's bytes and its header, for the price of opening it once."""
+    with _naming_faults(path), open(path, "rb", buffering=0) as file:
+        data = file.read()
+        return data, _parse(io.BytesIO(data))
+
+
+@contextmanager
+def _naming_faults(path: StrPath) -> Iterator[None]:
     try:
-        with open(path, "rb") as file:
-            return _parse(file)
+        yield
     except OSError as error:
         raise UnreadableImage(path, error.strerror or f"damaged: {error}") from error
     except ValueError as error:

@@ -64,14 +64,16 @@ def _read(file: BinaryIO, count: int) -> bytes:
 
 
 def _require_length(file: BinaryIO, length: int) -> None:
-    if os.fstat(file.fileno()).st_size < length:
+    position = file.tell()
+    if file.seek(0, os.SEEK_END) < length:
         raise ValueError(TRUNCATED)
+    file.seek(position)
 
 
 def _require_ending(file: BinaryIO, ending: bytes) -> None:
     """`ending` must come somewhere after the current position: phones append video and padding."""
     start = file.tell()
-    file.seek(max(start, os.fstat(file.fileno()).st_size - 64))
+    file.seek(max(start, file.seek(0, os.SEEK_END) - 64))
     if ending in file.read():
         return
     file.seek(start)

@@ -6,7 +6,7 @@ import mmap
 import os
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -23,7 +23,8 @@ class BatchLoader:
 
     def __init__(self, paths: Sequence[str], size: int, store: Store) -> None:
         self._paths, self._size, self._store = list(paths), size, store
-        self._decoders = ThreadPoolExecutor(usable_cores(), thread_name_prefix="fast_dataset")
+        self._cores = usable_cores()
+        self._decoders = ThreadPoolExecutor(self._cores, thread_name_prefix="fast_dataset")
         self._spare: deque[mmap.mmap] = deque(maxlen=SPARE_BUFFERS)
 
     def load(self, indices: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -33,22 +34,22 @@ class BatchLoader:
     def options(self) -> tf.data.Options:
         """Threads for the pipeline alone, so that waiting for a decode holds up no model."""
         options = tf.data.Options()
-        options.threading.private_threadpool_size = usable_cores() + 2
+        options.threading.private_threadpool_size = self._cores + 2
         return options
 
     def _fill_batch(self, indices: np.ndarray) -> np.ndarray:
         batch = self._empty_batch(len(indices))
-        jobs = [
-            self._decoders.submit(self._decode, int(indices[place]), batch[place])
-            for place in self._store.read(indices, batch)
-        ]
-        for job in reversed(jobs):  # the last one first, so that this thread wakes once
+        missing = [(int(indices[at]), batch[at]) for at in self._store.read(indices, batch)]
+        # One job for each core, not for each image. Each takes the next image when it is free.
+        queue, job_count = iter(missing), min(self._cores, len(missing))
+        for job in [self._decoders.submit(self._decode, queue) for _ in range(job_count)]:
             job.result()
         return batch
 
-    def _decode(self, index: int, row: np.ndarray) -> None:
-        decode_small(self._paths[index], row)
-        self._store.write(index, row)
+    def _decode(self, queue: Iterator[tuple[int, np.ndarray]]) -> None:
+        for index, row in queue:
+            decode_small(self._paths[index], row)
+            self._store.write(index, row)
 
     def _empty_batch(self, count: int) -> np.ndarray:
         """Memory that TensorFlow can use without a copy, and that comes back when it has finished.

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from labutils.images.decoding import read_rgb
-from labutils.images.formats import UnreadableImage, read_header
+from labutils.images.formats import UnreadableImage, read_with_header
 from labutils.images.headers import Header
 
 try:
@@ -28,10 +28,11 @@ _LOST_PIXELS = re.compile("premature end|bad Huffman code|instead of RST", re.IG
 
 def decode_small(path: str, square: np.ndarray) -> None:
     """Fill `square` with the whole picture, stretched, as upright 8-bit RGB."""
-    header, size = read_header(path), len(square)
+    data, header = read_with_header(path)
+    size = len(square)
     pixels, ratio = None, best_ratio(header, size)
     if HAS_FAST_DECODER and header.format == "JPEG" and header.components != 4:
-        pixels = _decode_jpeg(path, header.width // ratio, header.height // ratio)
+        pixels = _decode_jpeg(path, data, header.width // ratio, header.height // ratio)
     if pixels is None:
         _resize_with_pillow(read_rgb(path, at_least=(size, size)), square)
         return
@@ -51,10 +52,8 @@ def gentle_shrink(ratio: int) -> float:
     return 1.5 if ratio == 1 else 2.0  # a scaled decode has already dropped the finest detail
 
 
-def _decode_jpeg(path: str, width: int, height: int) -> np.ndarray | None:
+def _decode_jpeg(path: str, data: bytes, width: int, height: int) -> np.ndarray | None:
     """The pixels at about this size, or None if Pillow should try."""
-    with open(path, "rb", buffering=0) as file:
-        data = file.read()
     try:
         return simplejpeg.decode_jpeg(data, min_height=height, min_width=width)
     except ValueError as error:

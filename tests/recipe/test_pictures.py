@@ -112,3 +112,13 @@ def test_real_samples_match_a_full_decode(shared_data, pure):
     expected = [read_rgb(path).resize((96, 96), Image.Resampling.BILINEAR) for path in paths]
     errors = np.abs(load(paths, 96, pure) - np.array(expected)).mean(axis=(1, 2, 3))
     assert {p.name: error for p, error in zip(paths, errors, strict=True) if error > 6} == {}
+
+
+def test_a_jpeg_is_opened_once(tmp_path, monkeypatch):
+    path, opened, real_open = str(tmp_path / "a.jpg"), [], open
+    picture().save(path)
+    monkeypatch.setattr(
+        "builtins.open", lambda name, *a, **k: opened.append(name) or real_open(name, *a, **k)
+    )
+    decoding.decode_small(path, np.empty((48, 48, 3), np.uint8))
+    assert opened.count(path) == 1
