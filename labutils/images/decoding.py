@@ -1,5 +1,6 @@
 """Decode any supported file to upright 8-bit RGB."""
 
+import io
 import re
 import threading
 from collections.abc import Iterator
@@ -40,7 +41,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_LOST_PIXELS = re.compile("premature end|bad Huffman code|instead of RST", re.IGNORECASE)
+LOST_PIXELS = re.compile("premature end|bad Huffman code|instead of RST", re.IGNORECASE)
 _limit_lock = threading.Lock()
 
 
@@ -51,9 +52,22 @@ def read_rgb(path: StrPath, at_least: tuple[int, int] | None = None) -> Image.Im
     a quarter or an eighth of its size. Damage raises UnreadableImage. Safe to call from threads.
     """
     header = read_header(path)
+    with _naming_damage(path), open(path, "rb") as file, _our_pixel_limit(header):
+        return _decode(file, header, at_least)
+
+
+def decode_rgb(
+    path: StrPath, data: bytes, header: Header, at_least: tuple[int, int]
+) -> Image.Image:
+    """As `read_rgb`, for a file that has been read already."""
+    with _naming_damage(path), _our_pixel_limit(header):
+        return _decode(io.BytesIO(data), header, at_least)
+
+
+@contextmanager
+def _naming_damage(path: StrPath) -> Iterator[None]:
     try:
-        with open(path, "rb") as file, _our_pixel_limit(header):
-            return _decode(file, header, at_least)
+        yield
     except MemoryError:
         raise UnreadableImage(path, "too large for the free memory") from None
     except Exception as error:  # Pillow's decoders raise a dozen types, and none names the file
@@ -86,7 +100,7 @@ def _require_all_pixels(file: BinaryIO, header: Header) -> None:
         colours = "CMYK" if header.components == 4 else "GRAY"
         simplejpeg.decode_jpeg(file.read(), colours, min_height=1, min_width=1)
     except (ImportError, ValueError) as error:  # it also objects to faults that lose nothing
-        if _LOST_PIXELS.search(str(error)):
+        if LOST_PIXELS.search(str(error)):
             raise
     file.seek(0)
 

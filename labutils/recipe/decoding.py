@@ -1,11 +1,9 @@
 """One file to one small square picture, with as little work as keeps the quality."""
 
-import re
-
 import numpy as np
 from PIL import Image
 
-from labutils.images.decoding import read_rgb
+from labutils.images.decoding import LOST_PIXELS, decode_rgb
 from labutils.images.formats import UnreadableImage, read_with_header
 from labutils.images.headers import Header
 
@@ -23,7 +21,6 @@ UPRIGHT = {
     5: (True, 1, 1), 6: (True, 1, -1), 7: (True, -1, -1), 8: (True, -1, 1),
 }  # fmt: skip
 RATIOS = (1, 2, 4, 8)  # libjpeg has other scales too, but they are slower
-_LOST_PIXELS = re.compile("premature end|bad Huffman code|instead of RST", re.IGNORECASE)
 
 
 def decode_small(path: str, square: np.ndarray) -> None:
@@ -34,7 +31,7 @@ def decode_small(path: str, square: np.ndarray) -> None:
     if HAS_FAST_DECODER and header.format == "JPEG" and header.components != 4:
         pixels = _decode_jpeg(path, data, header.width // ratio, header.height // ratio)
     if pixels is None:
-        _resize_with_pillow(read_rgb(path, at_least=(size, size)), square)
+        _resize_with_pillow(decode_rgb(path, data, header, at_least=(size, size)), square)
         return
     _resize(pixels, square, ratio)
     if header.orientation != 1:
@@ -57,7 +54,7 @@ def _decode_jpeg(path: str, data: bytes, width: int, height: int) -> np.ndarray 
     try:
         return simplejpeg.decode_jpeg(data, min_height=height, min_width=width)
     except ValueError as error:
-        if _LOST_PIXELS.search(str(error)):  # Pillow would fill the gap with grey, and say nothing
+        if LOST_PIXELS.search(str(error)):  # Pillow would fill the gap with grey, and say nothing
             raise UnreadableImage(path, f"damaged: {error}") from None
         return None
 

@@ -114,8 +114,9 @@ def test_real_samples_match_a_full_decode(shared_data, pure):
     assert {p.name: error for p, error in zip(paths, errors, strict=True) if error > 6} == {}
 
 
-def test_a_jpeg_is_opened_once(tmp_path, monkeypatch):
-    path, opened, real_open = str(tmp_path / "a.jpg"), [], open
+@pytest.mark.parametrize("kind", ["jpg", "png", "bmp", "gif", "webp", "tiff"])
+def test_a_file_is_opened_once(tmp_path, monkeypatch, kind):
+    path, opened, real_open = str(tmp_path / f"a.{kind}"), [], open
     picture().save(path)
     monkeypatch.setattr(
         "builtins.open", lambda name, *a, **k: opened.append(name) or real_open(name, *a, **k)
