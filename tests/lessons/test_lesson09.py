@@ -63,7 +63,7 @@ def seeded(seeds, generator=np.random.default_rng, keep_shape=True, mask="own ge
             results = tf.numpy_function(in_python, [*pair, own], [part.dtype for part in pair])
             return tuple(tf.ensure_shape(r, pair[0].shape) if keep_shape else r for r in results)
 
-        return Dataset.zip(dataset, seeds(seed)).map(apply, num_parallel_calls=1)
+        return Dataset.zip(dataset, seeds(seed)).map(apply, num_parallel_calls=4)
 
     return answer
 
