@@ -153,7 +153,9 @@ pd.DataFrame([run.summary for run in runs])[["step_ms", "images_per_s", "wait_sh
 # **The slowdown does not reproduce.** The first timeline has a block of Python for each batch and
 # the second has none, so the trick does remove work. But expect a gap far short of thirtyfold. The
 # asker used version 2.2 of the library, and in today's `to_tf_dataset` arrays pass through quickly.
-# With a GPU the steps are shorter, so look at your own wait share in the first row.
+# With a GPU the steps are shorter, so look at your own wait share in the first row. (The
+# figure's shares come from the profiler's trace, and the table's from a clock on each step, so
+# they can differ by a few points.)
 #
 # We shall find ways to make it slow again. But that 9% comes first, because there is no point in
 # speeding up wrong data.
@@ -354,8 +356,8 @@ print(f"As lists, one image is {size * size * 3:,} Python floats.")
 # has. `to_tf_dataset` switches to NumPy by itself, unless the table has a **transform**: a function
 # that runs on rows as they are read. A transform always gets the arrays as Python lists.
 #
-# **Predict.** What does a transform that does nothing cost? (At the `full` scale, finding out takes
-# a few minutes.)
+# **Predict.** What does a transform that does nothing cost? (At the `full` scale, expect to wait
+# for the answer.)
 
 
 # %%
@@ -492,7 +494,8 @@ plots.bars(dict(zip(racers, on_disk, strict=True)), "megabytes on disk", title)
 # - **Original photos** are the slowest by far. Python decodes them one at a time, at full size,
 #   in every epoch. It is an easy route to fall into, because it needs no preparation.
 # - **Arrays** need no decoding, but take a lot of disk. Our set is small enough for the system to
-#   keep the files in memory. One that is not will be read at the speed of the disk.
+#   keep the files in memory. One that is not will be read at the speed of the disk. The uint8
+#   table is more than a quarter of the float one, because Arrow also records where each pixel starts.
 # - **Saving and loading** may well win the race, since it has nothing left to do. But it is a second
 #   copy of the floats, it is frozen, and we saw that training could use little of that speed.
 # - **Small JPEGs as bytes** take the least room, and should be the fastest route that still
@@ -523,8 +526,8 @@ results.round(2)
 # %% [markdown]
 # Before, the training loop waits while Python prepares one batch at a time. After, the waiting should be all but
 # gone. The gain is smaller than in the race, because the model now sets the pace. The accuracies
-# come from a few epochs, different shuffles and a small test set, so they will not be equal: the
-# pixel check above is the proof that the data is the same.
+# come from a few epochs, different shuffles and a small test set, so they may differ by chance.
+# The pixel check above is the proof that both routes give the same photos.
 #
 # `from_bytes` keeps all the small JPEGs in memory. Scale the last bar of the disk figure up to your
 # own set; if that does not fit, write the same bytes to TFRecord files, as
